@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kvlab/engine/experiment"
+)
+
+// resultText is a result for people: a table, then each lane's text.
+func resultText(r *experiment.Result, diagnose bool) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s on %s: %d prompt tokens, %.2f s", r.Model, r.Device, r.PromptTokens, r.Stats.Seconds)
+	if r.QuestionHidden {
+		b.WriteString("; the question was hidden from eviction")
+	}
+	if r.Stats.PrefixTokens > 0 {
+		fmt.Fprintf(&b, "; %d tokens (%s) from the prefix cache", r.Stats.PrefixTokens, formatBytes(r.Stats.PrefixBytes))
+	}
+	if r.Stats.Waves > 1 {
+		fmt.Fprintf(&b, "; %d waves", r.Stats.Waves)
+	}
+	ended := slices.DeleteFunc(slices.Clone(r.Lanes), func(l experiment.LaneResult) bool { return l.Stop == "" })
+	b.WriteString("\n\n" + laneTable(ended))
+	for _, lane := range ended {
+		fmt.Fprintf(&b, "\n%s%s\n", oneLine(lane.Label), laneNotes(lane))
+		fmt.Fprintf(&b, "  %s\n", strings.ReplaceAll(lane.Text, "\n", "\n  "))
+		for i, turn := range lane.Turns {
+			if turn.AnswerStop != "" {
+				fmt.Fprintf(&b, "  In place of logged reply %d: %q\n", i+1, turn.Answer)
+			}
+		}
+		if diagnose && lane.Diagnosis != nil {
+			b.WriteString(diagnosisText(lane.Diagnosis))
+		}
+	}
+	if a := r.Recurrence; a != nil {
+		fmt.Fprintf(&b, "\nRecurrence in the full cache, at a threshold of %.2g:\n"+
+			"  %.1f%% of entries draw 90%% of the attention.\n"+
+			"  %.1f%% were ever active, and %.1f%% became active again after lying idle.\n"+
+			"  The longest gap is %d steps, and 80%% are at most %d: try lazy:window=%d.\n",
+			a.Threshold, 100*a.HeavyShare, 100*a.ActiveShare, 100*a.RecurringShare, len(a.Gaps)-1, a.Window, max(a.Window, 1))
+	}
+	return b.String()
+}
+
+func laneTable(lanes []experiment.LaneResult) string {
+	header := []string{"LANE", "BUDGET", "TOKENS", "EVICTED", "PEAK", "FINAL", "SIGNALS"}
+	compared := slices.ContainsFunc(lanes, func(l experiment.LaneResult) bool { return l.FirstDivergence != nil })
+	shadowed := slices.ContainsFunc(lanes, func(l experiment.LaneResult) bool { return l.Shadow != nil })
+	if compared {
+		header = append(header, "DIVERGES")
+	}
+	if shadowed {
+		header = append(header, "MEAN KL", "TOP-1", "LOST")
+	}
+	rows := [][]string{header}
+	for _, l := range lanes {
+		budget, diverges := "all", "never"
+		if l.Budget > 0 {
+			budget = strconv.Itoa(l.Budget)
+		}
+		if l.FirstDivergence != nil {
+			diverges = fmt.Sprintf("step %d", *l.FirstDivergence)
+		}
+		row := []string{
+			oneLine(l.Label), budget, strconv.Itoa(len(l.Tokens)), strconv.Itoa(l.Evicted),
+			formatBytes(l.PeakBytes), formatBytes(l.FinalBytes), formatBytes(l.PeakSignalBytes),
+		}
+		if compared {
+			row = append(row, diverges)
+		}
+		if s := l.Shadow; s != nil {
+			row = append(row, fmt.Sprintf("%.4f", s.KL), fmt.Sprintf("%.0f%%", 100*s.Agreement), fmt.Sprintf("%.1f%%", 100*s.Lost))
+		}
+		rows = append(rows, row)
+	}
+	return columns(rows)
+}
+
+func laneNotes(l experiment.LaneResult) string {
+	var notes []string
+	for _, note := range []struct {
+		holds bool
+		text  string
+	}{
+		{l.Budget > 0 && l.Evicted == 0, "evicted nothing"},
+		{l.OverBudget, "over budget: its protected entries do not fit"},
+		{l.Hindsight, "reads the future, so cannot be deployed"},
+		{l.Stop == "length", "cut off at max_tokens"},
+	} {
+		if note.holds {
+			notes = append(notes, note.text)
+		}
+	}
+	if notes == nil {
+		return ""
+	}
+	return " (" + strings.Join(notes, "; ") + ")"
+}
+
+func diagnosisText(d *experiment.Diagnosis) string {
+	choices := func(top []experiment.Choice) string {
+		var parts []string
+		for _, c := range top {
+			parts = append(parts, fmt.Sprintf("%q %.0f%%", c.Text, 100*math.Exp(float64(c.Logprob))))
+		}
+		return strings.Join(parts, ", ")
+	}
+	var b strings.Builder
+	fmt.Fprintf(&b, "\n  At step %d:\n    the full cache: %s\n    this lane:      %s\n", d.Step, choices(d.Full), choices(d.Lane))
+	if len(d.Spans) > 0 {
+		b.WriteString("  The full cache's attention on what this lane had evicted:\n")
+	}
+	for _, s := range d.Spans {
+		fmt.Fprintf(&b, "    %5.1f%%  [%d, %d)  %q\n", 100*s.Lost, s.Start, s.End, s.Text)
+	}
+	return b.String()
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"kvlab/engine/experiment"
+	"kvlab/server"
+)
+
+func init() { subcommands = append(subcommands, newServeCommand) }
+
+const dataHelp = "folder of the stored runs (default ~/.local/share/kvlab)"
+
+type serveFlags struct {
+	options              server.Options
+	listener             server.Listener
+	device               *deviceFlags
+	tokenFile, cert, key string
+	logJSON, verbose     bool
+}
+
+func newServeCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve the notebook and the API",
+		Long: `Serve the notebook and the websocket API, to this machine alone by default.
+
+On any other address, or behind a proxy, clients need a token. It is read from
+--token-file or KVLAB_TOKEN, or else generated and kept in the data folder.
+
+On SIGTERM or Ctrl-C the server takes no new work, and lets what it has accepted
+finish for as long as --drain allows. A second signal stops it at once.`,
+		Example: `  kvlab serve
+  kvlab serve --model HuggingFaceTB/SmolLM2-360M-Instruct --notebooks .
+  kvlab serve --addr :7878 --tls-cert cert.pem --tls-key key.pem --allow-folder /data/tasks
+  kvlab serve --url https://lab.example/kvlab/`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
+	}
+	f.device = addDeviceFlags(cmd)
+	flags, o, limits := cmd.Flags(), &f.options, &f.options.Limits
+	flags.StringVar(&f.listener.Addr, "addr", server.DefaultAddr, "address to listen on")
+	flags.StringVar(&o.Data, "data", "", dataHelp)
+	flags.StringVar(&o.Notebooks, "notebooks", "", "folder of the notebook files (default notebooks in the data folder)")
+	flags.StringVar(&o.Model, "model", experiment.DefaultModel, "hub id or folder of the default model")
+	flags.StringArrayVar(&o.Models, "allow-model", nil, "allow this hub id or folder, and no hub id that is not named; may be repeated")
+	flags.StringArrayVar(&o.Folders, "allow-folder", nil, "let clients name task files and certificates in this folder; may be repeated")
+	flags.StringVar(&o.URL, "url", "", "address that users type, behind a proxy or under a DNS name")
+	flags.StringVar(&f.tokenFile, "token-file", "", "file that holds the token")
+	flags.StringVar(&f.cert, "tls-cert", "", "certificate chain in PEM, to serve HTTPS")
+	flags.StringVar(&f.key, "tls-key", "", "its private key in PEM")
+	flags.DurationVar(&f.listener.Drain, "drain", 30*time.Second, "how long accepted work may go on after a signal")
+	flags.BoolVar(&f.logJSON, "log-json", false, "log in JSON Lines")
+	flags.BoolVar(&f.verbose, "verbose", false, "log each request")
+
+	*limits, o.Engine.PrefixBytes = server.DefaultLimits(), 512<<20
+	flags.Var((*sizeFlag)(&o.Engine.PoolBytes), "pool", "memory for a model's KV cache (default what the device has)")
+	flags.Var((*sizeFlag)(&o.Engine.PrefixBytes), "prefix-cache", "how much of it may hold prompts for reuse; 0 turns that off")
+	flags.Var((*sizeFlag)(&limits.StoredBytes), "max-stored", "limit on the database")
+	flags.Var((*sizeFlag)(&limits.FrameBytes), "max-frame", "limit on a frame or a request's body")
+	flags.IntVar(&limits.PromptTokens, "max-prompt", limits.PromptTokens, "limit on an experiment's prompt, in tokens")
+	flags.IntVar(&limits.Lanes, "max-lanes", limits.Lanes, "limit on lanes")
+	flags.IntVar(&limits.Steps, "max-steps", limits.Steps, "limit on steps")
+	flags.IntVar(&limits.Running, "max-running", limits.Running, "experiments that run at once")
+	flags.IntVar(&limits.Queue, "max-queue", limits.Queue, "runs that may wait")
+	flags.IntVar(&limits.Rate, "max-rate", limits.Rate, "limit on a client's requests in a second")
+	return cmd
+}
+
+func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
+	o, l := f.options, f.listener
+	o.Version, o.Logger = version, f.logger(cmd.ErrOrStderr())
+	if o.Token, err = f.token(); err != nil {
+		return err
+	}
+	if f.cert != "" || f.key != "" {
+		pair, err := tls.LoadX509KeyPair(f.cert, f.key)
+		if err != nil {
+			return experiment.Invalidf("cannot serve HTTPS: %v; give both --tls-cert and --tls-key, as PEM files", err)
+		}
+		l.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
+	}
+	if o.Engine.Backend, err = f.device.open(cmd.ErrOrStderr()); err != nil {
+		return err
+	}
+	l.Ready = func(url, tokenFile string) {
+		fmt.Fprintln(cmd.OutOrStdout(), "kvlab is serving at", url)
+		if tokenFile != "" {
+			fmt.Fprintln(cmd.OutOrStdout(), "Clients need the token in", tokenFile)
+		}
+	}
+	return server.ListenAndServe(cmd.Context(), l, o)
+}
+
+func (f *serveFlags) logger(w io.Writer) *slog.Logger {
+	var o slog.HandlerOptions
+	if f.verbose {
+		o.Level = slog.LevelDebug
+	}
+	if f.logJSON {
+		return slog.New(slog.NewJSONHandler(w, &o))
+	}
+	return slog.New(slog.NewTextHandler(w, &o))
+}
+
+// token has no flag of its own, which would show in the list of processes.
+func (f *serveFlags) token() (string, error) {
+	if f.tokenFile == "" {
+		return strings.TrimSpace(os.Getenv("KVLAB_TOKEN")), nil
+	}
+	data, err := os.ReadFile(f.tokenFile)
+	token := strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF"))
+	if token == "" {
+		return "", experiment.Invalidf("cannot read a token from %s: %v; put one in it, or leave out --token-file", f.tokenFile, cmp.Or[any](err, "it is empty"))
+	}
+	return token, nil
+}
+
+// sizeFlag is a number of bytes, written as 512MiB.
+type sizeFlag int64
+
+func (s *sizeFlag) Type() string { return "size" }
+
+func (s *sizeFlag) String() string {
+	if *s == 0 {
+		return "0"
+	}
+	return experiment.Budget{Bytes: int64(*s)}.String()
+}
+
+func (s *sizeFlag) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n > 1<<60 {
+		return errors.New("give a size such as 512MiB or 20GB")
+	}
+	*s = sizeFlag(n)
+	return nil
+}
