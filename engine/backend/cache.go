@@ -37,7 +37,7 @@ func (t Type) EntryBytes(headSize int) int {
 
 // Cache is one sequence's keys, values and signals. A back end writes Device only.
 type Cache struct {
-	// Type, Exact and Signals never change.
+	// Type, Exact, Signals and Long never change.
 	Type Type
 	// Exact asks for f32 in all arithmetic, whatever the Type.
 	Exact   bool
@@ -46,6 +46,24 @@ type Cache struct {
 	Heads []Head
 	// Device holds the back end's columns and queries. It starts as nil.
 	Device any
+	// Long chooses Config.LongRotations.
+	Long bool
+	// Cut is a range [start, end) of positions that were never fed. A layer's window
+	// reaches over it as if it were not there.
+	Cut [2]int32
+}
+
+// Oldest is the earliest position that the query at a position sees through a
+// layer's window. It is 0 if there is no window.
+func (c *Cache) Oldest(position int32, window int) int32 {
+	if window == 0 {
+		return 0
+	}
+	oldest := position - int32(window) + 1
+	if position >= c.Cut[1] && oldest < c.Cut[1] {
+		oldest -= c.Cut[1] - c.Cut[0]
+	}
+	return max(oldest, 0)
 }
 
 // Head is a page table. Its slots are filled from 0 with no holes, in no
@@ -94,7 +112,7 @@ const (
 )
 
 // Window asks about the newest len(Positions) queries, which a cache has kept.
-// A query sees the resident entries whose position is at most its own; one that
+// A query sees the resident entries from position Oldest to its own; one that
 // sees none gives no attention.
 type Window struct {
 	Kind WindowKind
@@ -102,6 +120,8 @@ type Window struct {
 	Positions []int32
 	// Weights has one factor for each query, for WeightedAttention.
 	Weights []float32
+	// Oldest is 0 in a layer without a window.
+	Oldest int32
 }
 
 // WindowKind sets what ReadWindow writes to dst[kvHead].

@@ -9,7 +9,9 @@ const TopChoices = 5
 //
 // The engine has already lengthened every head by len(Tokens) slots, in pages
 // that are not shared. Token i writes the i-th new slot, rounded to the cache's
-// type, and then attends to that slot and all before it.
+// type, and then attends to that slot and all before it. In a layer with a window it
+// passes over those whose position is below Cache.Oldest of its own, in whichever
+// slots they lie, and their attention is exactly 0.
 type Segment struct {
 	Cache  *Cache
 	Tokens []int32
@@ -35,7 +37,7 @@ type Predict struct {
 	Force int32
 	// Against, unless it is negative, is the index of a segment of the same call
 	// to compare with. That segment predicts too, and its cache keeps Last and
-	// holds position p in slot p.
+	// holds position p in slot p, except in layers with a window.
 	Against int
 	// Attention and Logits ask for the Output fields of the same names.
 	Attention, Logits bool
@@ -52,7 +54,8 @@ type Output struct {
 	// KL is KL(other ‖ this) in nats, exactly 0 for equal logits.
 	KL float32
 	// Lost is, for each head, the other's Last summed over the positions that
-	// this head lacks: exactly 0 if it lacks none.
+	// this head lacks: exactly 0 if it lacks none. It is 0 in a layer with a window,
+	// for which the engine reads Last itself.
 	Lost []float32
 	// Attention is Last by slot, averaged over all heads, which must be equally long.
 	Attention []float32

@@ -1,7 +1,8 @@
 package backend
 
-// Config is the shape of a Llama-style decoder: RMS norm, rotary attention with
-// grouped queries, and a gated SiLU feed-forward block.
+// Config describes a decoder with RMS norms, grouped queries and a gated feed-forward
+// block. With the fields after InvFreq left zero, it is Llama. Read those fields
+// through the methods Block, Rotation and RotationTable, which fill in the defaults.
 type Config struct {
 	Layers, Hidden, FFN, Vocab int
 	Heads, KVHeads, HeadSize   int
@@ -11,6 +12,17 @@ type Config struct {
 	// InvFreq has HeadSize/2 frequencies, any scaling applied. At position p, values
 	// i and i+HeadSize/2 turn by p*InvFreq[i], an angle taken in float64.
 	InvFreq []float64
+
+	// Blocks, if not nil, has an item for each layer.
+	Blocks []Block
+	// Rotations, if not nil, replaces InvFreq. Blocks choose among them.
+	Rotations []Rotation
+	// LongRotations replaces Rotations, item for item, in a Cache that is Long:
+	// one whose sequence may grow past ShortContext positions.
+	LongRotations []Rotation
+	ShortContext  int
+	// EmbedScale, if not 0, multiplies the embeddings.
+	EmbedScale float32
 }
 
 // DType is the number format of a tensor.
@@ -39,13 +51,17 @@ type Tensor struct {
 	Data []byte
 }
 
-// Layer is one block's weights. Biases, QNorm and KNorm are nil where the model has none.
+// Layer is one block's weights. Biases, and norms other than AttnNorm and FFNNorm, are
+// nil where the model has none.
 type Layer struct {
 	AttnNorm, FFNNorm          []float32
 	Q, K, V, O, Gate, Up, Down Tensor
 	QBias, KBias, VBias        []float32
 	// QNorm and KNorm weight an RMS norm of each head, before the rotation.
 	QNorm, KNorm []float32
+	// AttnOutNorm and FFNOutNorm weight an RMS norm of what O and Down give, before
+	// that is added to the residual stream.
+	AttnOutNorm, FFNOutNorm []float32
 }
 
 // Weights is a whole model. With tied embeddings, Output.Data is Embed.Data.

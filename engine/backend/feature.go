@@ -1,0 +1,75 @@
+package backend
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Features is a set of things that a model may need beyond the Llama block.
+type Features uint32
+
+const (
+	// FeatureRotations is Config.Rotations, Config.LongRotations and Cache.Long.
+	FeatureRotations Features = 1 << iota
+	// FeatureWindows is Block.Window, with Cache.Cut and Window.Oldest.
+	FeatureWindows
+	// FeatureScales is Block.Scale and Config.EmbedScale.
+	FeatureScales
+	// FeatureGELU is that Activation.
+	FeatureGELU
+	// FeatureOutNorms is OpAddNormed and Instruction.Aside.
+	FeatureOutNorms
+)
+
+var featureNames = [...]string{
+	"scaled, partial or per-layer rotation", "sliding windows", "scaled embeddings or attention", "GELU", "norms after a block",
+}
+
+func (f Features) String() string {
+	var names []string
+	for bit, name := range featureNames {
+		if f&(1<<bit) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, "; ")
+}
+
+// Supporter is implemented by a Backend that computes more than the Llama block.
+// The engine never hands a Backend a model that needs a feature it has not declared.
+type Supporter interface {
+	Supports() Features
+}
+
+// Needs is the features that the model uses. It reads no tensor's Data.
+func (w *Weights) Needs() (needs Features) {
+	need := func(f Features, used bool) {
+		if used {
+			needs |= f
+		}
+	}
+	c := &w.Config
+	need(FeatureRotations, c.Rotations != nil || c.LongRotations != nil)
+	need(FeatureScales, c.EmbedScale != 0)
+	for _, b := range c.Blocks {
+		need(FeatureWindows, b.Window != 0)
+		need(FeatureScales, b.Scale != 0)
+		need(FeatureGELU, b.Activation == GELU)
+	}
+	for _, l := range w.Layers {
+		need(FeatureOutNorms, l.AttnOutNorm != nil || l.FFNOutNorm != nil)
+	}
+	return needs
+}
+
+// CheckSupport says what a model needs that a back end has not declared, if anything.
+func CheckSupport(b Backend, w *Weights) error {
+	missing := w.Needs()
+	if s, ok := b.(Supporter); ok {
+		missing &^= s.Supports()
+	}
+	if missing != 0 {
+		return fmt.Errorf("the model needs what %s does not support (%s); run it on another device, such as the CPU", b.Name(), missing)
+	}
+	return nil
+}
