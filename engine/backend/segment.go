@@ -21,6 +21,8 @@ type Segment struct {
 	Step int
 	// Predict, if set, asks for the token after the last. Otherwise the Output is empty.
 	Predict *Predict
+	// Sparse is set only in a decode step, and only for a SparseAttender.
+	Sparse Sparse
 }
 
 // Predict says how to choose a token and what to report about it.
