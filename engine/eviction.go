@@ -62,6 +62,7 @@ func (w *wave) evictLane(l *lane) error {
 			l.trace.Watched = seen
 		}
 	}
+	l.exposed = l.exposed || l.Due(&view)
 	var err error
 	if l.script.Evicted == nil || view.Event <= evict.Context {
 		err = l.Apply(&view, drop)

@@ -32,6 +32,8 @@ type lane struct {
 	turnText int
 	// affected is set once the cache differs from the full one.
 	affected bool
+	// exposed is set once the policy has had a chance to act.
+	exposed bool
 
 	// The step at hand.
 	frame experiment.LaneStep
@@ -79,6 +81,9 @@ func (l *lane) say(m *Model, out *backend.Output) {
 	if l.affected && l.result.FirstAffected == nil {
 		l.result.FirstAffected = new(len(l.result.Tokens))
 	}
+	if (l.exposed || l.Truncate > 0) && l.result.FirstExposed == nil {
+		l.result.FirstExposed = new(len(l.result.Tokens))
+	}
 	l.result.Tokens, l.result.Logprobs = append(l.result.Tokens, int(out.Token)), append(l.result.Logprobs, out.Logprob)
 	l.frame.Token, l.frame.Logprob, l.frame.Position, l.frame.Turn = int(out.Token), out.Logprob, l.branch.fed, l.branch.turn
 	if m.tokenizer != nil {
@@ -125,6 +130,9 @@ func (l *lane) end(m *Model, stop string, kept bool) {
 	}
 	r.Text, r.OverBudget, r.MeanBytes, r.MeanSignalBytes = l.text.String(), l.OverBudget, l.bytesSum/steps, l.signalSum/steps
 	l.frame.Last = true
+	if start, loops := experiment.LoopStart(r.Tokens); loops {
+		r.LoopAt = &start
+	}
 
 	hash, c := sha256.New(), l.branch.cache
 	var row []byte

@@ -4,6 +4,8 @@ package experiment
 type Result struct {
 	Model  string `json:"model"`
 	Device string `json:"device"`
+	// Weights is "q8" if the run used 8-bit weights.
+	Weights string `json:"weights,omitempty"`
 	// PromptTokens is the length of the first prompt, a question included.
 	PromptTokens int `json:"prompt_tokens"`
 	// QuestionHidden says that eviction ran before the question was seen.
@@ -26,6 +28,18 @@ type Stats struct {
 	PrefixBytes  int64 `json:"prefix_bytes"`
 }
 
+// Why a reply ended.
+const (
+	// StopEOS is the model's own end token, or the end of a Spec.Reply.
+	StopEOS = "eos"
+	// StopLength is Spec.MaxTokens: the reply was cut off.
+	StopLength = "length"
+	// StopString is one of Spec.Stop.
+	StopString = "stop"
+	// StopLogged is the end of a logged turn.
+	StopLogged = "logged"
+)
+
 // LaneResult is the outcome of one policy.
 type LaneResult struct {
 	LanePlan
@@ -33,8 +47,16 @@ type LaneResult struct {
 	// Logprobs are those of the tokens, before temperature.
 	Logprobs []float32 `json:"logprobs"`
 	Text     string    `json:"text"`
-	// Stop is "eos" or "length". It is empty if a failure kept the lane from ending.
+	// Stop is "eos", "length" or "stop". It is empty if a failure kept the lane from ending.
+	// After "stop", Text ends before the stop string, and Tokens with the token that completed it.
 	Stop string `json:"stop"`
+	// ThinkingTokens counts the tokens in thinking blocks, their tags included.
+	// ThinkingCut says that Spec.ThinkingBudget closed one.
+	ThinkingTokens int  `json:"thinking_tokens,omitempty"`
+	ThinkingCut    bool `json:"thinking_cut,omitempty"`
+	// LoopAt is the step at which a generated reply began to repeat itself, as
+	// LoopStart finds it, or nil.
+	LoopAt *int `json:"loop_at,omitempty"`
 	// Turns is set for a conversation.
 	Turns []TurnResult `json:"turns,omitempty"`
 
@@ -43,6 +65,9 @@ type LaneResult struct {
 	// FirstAffected is the first step whose token came from a cache that had lost
 	// entries or been narrowed, or nil if there is none.
 	FirstAffected *int `json:"first_affected"`
+	// FirstExposed is the first step whose token the policy could have changed at any
+	// budget, since its schedule had come round. It is nil if the lane ended before.
+	FirstExposed *int `json:"first_exposed,omitempty"`
 	// OverBudget says that protected entries kept the lane above its budget.
 	OverBudget bool `json:"over_budget,omitempty"`
 	// The bytes are the K and V pages that the lane refers to. The peak includes
@@ -74,11 +99,15 @@ type TurnResult struct {
 	// PromptTokens is the length of the conversation before it.
 	PromptTokens int    `json:"prompt_tokens"`
 	Text         string `json:"text"`
-	// Stop is "eos", "length", or "logged" for a reply that was fed.
+	// Stop is "eos", "length", "stop", or "logged" for a reply that was fed.
 	Stop string `json:"stop"`
 	// Answer and AnswerStop are the lane's own reply in place of a logged one, with Spec.AnswerTurns.
 	Answer     string `json:"answer,omitempty"`
 	AnswerStop string `json:"answer_stop,omitempty"`
+	// Loops says that the lane's own reply, or its Answer, fell into a loop.
+	Loops bool `json:"loops,omitempty"`
+	// AnswerExposed says that the policy's schedule came round before the Answer's last token.
+	AnswerExposed bool `json:"answer_exposed,omitempty"`
 }
 
 // ShadowMeans averages Shadow over the full lane's steps.

@@ -21,12 +21,16 @@ const (
 	MaxLanes     = 64
 	MaxSteps     = 131072
 	MaxMessages  = 4096
+	MaxStops     = 64
+	MaxStopBytes = 1024
 )
 
 // Spec describes one prompt run under several policies.
 type Spec struct {
 	// Model is a hub id or a folder.
 	Model string `json:"model,omitempty"`
+	// Weights is "q8" for 8-bit weights made from the checkpoint, or empty for the checkpoint's own.
+	Weights string `json:"weights,omitempty"`
 
 	// The input is one of Prompt, Messages, Context with Question, or Tokens.
 	Prompt   string    `json:"prompt,omitempty"`
@@ -45,6 +49,8 @@ type Spec struct {
 	Tools json.RawMessage `json:"tools,omitempty"`
 	// Template holds further variables of the chat template, such as enable_thinking.
 	Template map[string]any `json:"template,omitempty"`
+	// Date is the day that chat templates print, as 2026-01-15. Empty means a fixed default.
+	Date string `json:"date,omitempty"`
 	// Prefix is the opening of the first reply, given as the end of the prompt.
 	Prefix string `json:"prefix,omitempty"`
 	// Raw skips the chat template.
@@ -59,6 +65,14 @@ type Spec struct {
 	TopP        float64 `json:"top_p,omitempty"`
 	TopK        int     `json:"top_k,omitempty"`
 	Seed        int64   `json:"seed,omitempty"`
+	// Stop ends a reply before the first of these strings that stands outside its thinking.
+	Stop []string `json:"stop,omitempty"`
+	// ThinkingBudget, if not nil, closes a thinking block for the model after so many tokens.
+	ThinkingBudget *int `json:"thinking_budget,omitempty"`
+	// Reply, or ReplyTokens, is fed to every lane in place of its own choices. The run
+	// has one step for each of its tokens, whatever MaxTokens and Stop say.
+	Reply       string `json:"reply,omitempty"`
+	ReplyTokens []int  `json:"reply_tokens,omitempty"`
 
 	// Budget applies to each policy that has none of its own.
 	Budget Budget `json:"budget,omitzero"`

@@ -2,15 +2,17 @@ package experiment
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
+	"time"
 )
 
 var roles = []string{"system", "user", "assistant", "tool", "developer", "function", "ipython"}
 
 // Validate checks all that can be checked without the model and the list of policies.
 func (s Spec) Validate() error {
-	if err := s.validateInput(); err != nil {
+	if err := cmp.Or(s.validateInput(), s.validateReply()); err != nil {
 		return err
 	}
 	switch {
@@ -24,6 +26,10 @@ func (s Spec) Validate() error {
 		return Invalidf("top_k is %d; give a positive number, or 0 for no limit", s.TopK)
 	case s.Cache != "" && s.Cache != "f16" && s.Cache != "f32":
 		return Invalidf("cache is %q; give f16 or f32 (q8 and q4 are set on a lane: {name: full, cache: q8})", s.Cache)
+	case s.Weights != "" && s.Weights != "q8":
+		return Invalidf("weights is %.40q; give q8, or leave it out for the checkpoint's own", s.Weights)
+	case s.Date != "" && !isDate(s.Date):
+		return Invalidf("date is %.40q; give year, month and day, as in 2026-01-15", s.Date)
 	case len(s.Policies) > MaxLanes || len(s.Sweep) > MaxLanes || len(s.Lanes()) > MaxLanes:
 		return Invalidf("the experiment has more than %d lanes; split it into several", MaxLanes)
 	}
@@ -65,6 +71,31 @@ func (s Spec) validateInput() error {
 		if m.Role != "" && !slices.Contains(roles, m.Role) {
 			return Unknown("role", m.Role, roles)
 		}
+	}
+	return nil
+}
+
+func isDate(text string) bool {
+	_, err := time.Parse(time.DateOnly, text)
+	return err == nil
+}
+
+// validateReply checks the keys that end or replace a reply.
+func (s Spec) validateReply() error {
+	given := s.Reply != "" || len(s.ReplyTokens) > 0
+	switch {
+	case len(s.Stop) > MaxStops:
+		return Invalidf("stop has %d strings; the limit is %d", len(s.Stop), MaxStops)
+	case slices.Contains(s.Stop, ""):
+		return Invalidf("stop has an empty string, which would end every reply at once; remove it")
+	case slices.ContainsFunc(s.Stop, func(stop string) bool { return len(stop) > MaxStopBytes }):
+		return Invalidf("a stop string is longer than %d bytes; shorten it", MaxStopBytes)
+	case s.ThinkingBudget != nil && *s.ThinkingBudget < 0:
+		return Invalidf("thinking_budget is %d; give 0 or more, or leave it out for no limit", *s.ThinkingBudget)
+	case s.Reply != "" && len(s.ReplyTokens) > 0:
+		return Invalidf("the experiment has both reply and reply_tokens; keep one")
+	case given && len(s.Turns) > 0:
+		return Invalidf("reply cannot follow turns; add it to them as the last turn, with role: assistant")
 	}
 	return nil
 }
