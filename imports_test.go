@@ -22,11 +22,14 @@ var mayImport = map[string][]string{
 	"engine/policy":      {"engine/experiment", "engine/backend", "engine/internal/"},
 	"engine/dataset":     {"engine/experiment"},
 	"engine/internal":    {"engine/experiment", "engine/dataset", "engine/backend/", "engine/policy"},
+	"engine/study":       {"engine/", "internal/eval/"},
+	"engine/certify":     {"engine/", "internal/eval/"},
 	"engine":             {},
 	"gpu":                {"engine/backend/", "engine/experiment"},
 	"gpu/internal/bench": {"engine", "engine/backend", "engine/experiment", "gpu/"},
 	"notebooks":          {"engine/experiment"},
 	"internal":           {"engine/", "server/protocol"},
+	"internal/eval":      {"engine/experiment", "engine/dataset"},
 	"server/protocol":    {"engine/experiment"},
 	"server/client":      {"engine/experiment", "server/protocol"},
 	"server":             {"engine/", "internal/", "notebooks/", "web"},
@@ -52,7 +55,8 @@ func under(path, folder string) bool {
 func allowed(from, imported string) bool {
 	to, ours := strings.CutPrefix(imported, "kvlab/")
 	if !ours {
-		return !under(from, "engine") || !slices.ContainsFunc(outsideEngine, func(lib string) bool { return under(imported, lib) })
+		inEngine := under(from, "engine") || under(from, "internal/eval")
+		return !inEngine || !slices.ContainsFunc(outsideEngine, func(lib string) bool { return under(imported, lib) })
 	}
 	area := ""
 	for folder := range mayImport {
@@ -103,6 +107,8 @@ func TestImportRulesRefuse(t *testing.T) {
 		{"engine/study", "database/sql"},
 		{"engine/experiment", "kvlab/engine/backend"},
 		{"engine/internal/cache", "kvlab/engine"},
+		{"engine", "kvlab/internal/eval/score"},
+		{"internal/eval/task", "kvlab/engine"},
 		{"internal/store", "kvlab/server"},
 		{"server", "kvlab/gpu"},
 		{"wasm/internal/view", "kvlab/engine"},

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/stats"
+	"kvlab/internal/eval/stats"
 )
 
 // Baseline is the arm of the full cache.

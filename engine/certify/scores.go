@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/table"
+	"kvlab/internal/eval/table"
 )
 
 const splitCalibration, splitTest = "calibration", "test"

@@ -1,8 +1,8 @@
 package study
 
 import (
-	"kvlab/engine/internal/stats"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/stats"
 )
 
 // Mean is the mean of scores from 0 to 1, one for each item, with the interval that a report gives it.

@@ -13,9 +13,9 @@ import (
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/stats"
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/stats"
 )
 
 // Estimate is what a study would cost, and what its items could show.

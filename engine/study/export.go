@@ -13,9 +13,9 @@ import (
 	"slices"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
-	"kvlab/engine/internal/table"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/score"
+	"kvlab/internal/eval/table"
 )
 
 // Export writes a report's files into the folder whose results it came from:

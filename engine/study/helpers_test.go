@@ -15,8 +15,8 @@ import (
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/score"
 )
 
 const tinyModel = "../../testdata/reference/llama"

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/task"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/task"
 )
 
 // tuningItems is how many items of each task set the mean length. It is bounded so

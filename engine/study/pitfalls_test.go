@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
+	"kvlab/internal/eval/score"
 )
 
 // Each test here is a fault that evaluations of eviction are known to have.

@@ -5,8 +5,8 @@ import (
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/score"
 )
 
 func engineOf(m *engine.Model) (report.Engine, error) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/stats"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/stats"
 )
 
 // Report gives what Run would, from the outputs of the engine that last ran on the

@@ -14,8 +14,8 @@ import (
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/stats"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/stats"
 )
 
 const twoLadders = "policies: [h2o, random]\nbudgets: [25%, 75%, 50%]\ntemperature: 0.8\nrepeats: 2\nnoise: none"

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
-	"kvlab/engine/internal/task"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/score"
+	"kvlab/internal/eval/task"
 )
 
 // scoredItem is an item with a record for each repeat, scored by today's scorer.

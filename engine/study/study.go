@@ -21,8 +21,8 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/task"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/task"
 )
 
 // Env is what a study needs from its surroundings.

@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/stats"
-	"kvlab/engine/internal/task"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/stats"
+	"kvlab/internal/eval/task"
 )
 
 const regressionsPerArm = 3

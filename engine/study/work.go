@@ -10,9 +10,9 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
-	"kvlab/engine/internal/task"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/score"
+	"kvlab/internal/eval/task"
 )
 
 // job is all that a machine needs to run one unit. It holds no answers.

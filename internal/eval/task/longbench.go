@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
-	"kvlab/engine/internal/table"
+	"kvlab/internal/eval/score"
+	"kvlab/internal/eval/table"
 )
 
 // longBenchSet has a data set's metric and generation limit, which are LongBench's

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
+	"kvlab/internal/eval/score"
 )
 
 // Tags that reports understand.

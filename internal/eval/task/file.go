@@ -13,7 +13,7 @@ import (
 
 	"kvlab/engine/dataset"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/table"
+	"kvlab/internal/eval/table"
 )
 
 // fileReader turns a file's rows into items. It remembers a hash of each, never its text.

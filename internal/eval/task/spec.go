@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
-	"kvlab/engine/internal/table"
+	"kvlab/internal/eval/score"
+	"kvlab/internal/eval/table"
 )
 
 // Limits of a task.

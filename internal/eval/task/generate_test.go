@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/score"
+	"kvlab/internal/eval/score"
 )
 
 func countWords(text string) int { return len(strings.Fields(text)) }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/table"
+	"kvlab/internal/eval/table"
 )
 
 // partColumns gives, for each part of an item, the columns that play it unless the
