@@ -8,6 +8,7 @@ import (
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/cache"
+	"kvlab/engine/internal/chat"
 	"kvlab/engine/internal/hub"
 	"kvlab/engine/internal/model"
 	"kvlab/engine/internal/text"
@@ -34,6 +35,7 @@ type Model struct {
 	config     backend.Config
 	checkpoint *model.Checkpoint // nil, like tokenizer, for bare weights
 	tokenizer  *text.Tokenizer
+	template   *chat.Template
 	eos        []int32
 	batcher    *batcher
 }
@@ -56,10 +58,14 @@ func Load(ctx context.Context, name string, o Options) (*Model, error) {
 	}
 	// The tokenizer is parsed while the weights load.
 	var tokenizer *text.Tokenizer
+	var template *chat.Template
 	parsed := make(chan error, 1)
 	go func() {
 		var err error
 		tokenizer, err = text.Load(dir)
+		if err == nil {
+			template, err = chat.Load(dir, tokenizer)
+		}
 		parsed <- err
 	}()
 	m, err := New(checkpoint.Weights, o)
@@ -70,6 +76,7 @@ func Load(ctx context.Context, name string, o Options) (*Model, error) {
 		return nil, errors.Join(err, checkpoint.Close())
 	}
 	m.name, m.checkpoint, m.tokenizer, m.eos = name, checkpoint, tokenizer, slices.Concat(checkpoint.EOS, tokenizer.EOS())
+	m.template = template
 	return m, nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
+	"kvlab/engine/internal/chat"
 	"kvlab/engine/internal/evict"
 	"kvlab/engine/internal/text"
 	"kvlab/engine/policy"
@@ -14,13 +15,13 @@ import (
 
 // prompt is everything that precedes one reply.
 type prompt struct {
-	text.Rendered
+	chat.Rendered
 	// context is the number of tokens before a hidden question: all, if there is none.
 	context int
 }
 
 // firstPrompt encodes a spec's input up to the first reply.
-func (m *Model) firstPrompt(spec experiment.Spec, chat conversation) (*prompt, error) {
+func (m *Model) firstPrompt(spec experiment.Spec, talk conversation) (*prompt, error) {
 	switch {
 	case len(spec.Tokens) > 0:
 		if i := slices.IndexFunc(spec.Tokens, func(id int) bool { return id < 0 || id >= m.config.Vocab }); i >= 0 {
@@ -43,7 +44,7 @@ func (m *Model) firstPrompt(spec experiment.Spec, chat conversation) (*prompt, e
 		p.add(m.tokenizer, spec.Question+spec.Prefix, false)
 		return p, nil
 	}
-	p, err := m.render(spec, chat.said, true)
+	p, err := m.render(spec, talk.said, true)
 	if err == nil && spec.Question != "" {
 		// Templates may trim a message, so the question is found from the end.
 		end := p.Content[0][1]
@@ -66,7 +67,7 @@ func (p *prompt) add(t *text.Tokenizer, s string, start bool) {
 }
 
 func (m *Model) render(spec experiment.Spec, messages []experiment.Message, reply bool) (*prompt, error) {
-	r, err := m.tokenizer.EncodeChat(text.Chat{
+	r, err := m.template.Encode(chat.Input{
 		Messages: messages, Tools: spec.Tools, Vars: spec.Template, Reply: reply, Markers: spec.Markers, Prefix: spec.Prefix,
 	})
 	if err != nil {

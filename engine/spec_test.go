@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"kvlab/engine/experiment"
+	"kvlab/engine/internal/chat"
 )
 
 func TestBadSpecsNameTheCauseAndTheFix(t *testing.T) {
@@ -66,6 +67,9 @@ func TestATokenizerOfAnotherModelIsNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	m.tokenizer = other.t
+	if m.template, err = chat.Load("internal/text/testdata/chatml", other.t); err != nil {
+		t.Fatal(err)
+	}
 	if _, err := m.Prepare(parse(t, "prompt: Hello")); !experiment.IsInvalid(err) || !strings.Contains(err.Error(), "files are of one model") {
 		t.Errorf("got %v", err)
 	}

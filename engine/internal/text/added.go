@@ -74,3 +74,21 @@ func (m *matcher) all(s string) iter.Seq2[int, *addedToken] {
 		}
 	}
 }
+
+// Added returns the text of an added token, special or not.
+func (t *Tokenizer) Added(id int32) (content string, ok bool) {
+	if token := t.added[id]; token != nil {
+		return token.Content, true
+	}
+	return "", false
+}
+
+// BeginsWithMarker reports whether s, which is not empty, begins with a special token.
+func (t *Tokenizer) BeginsWithMarker(s string) bool {
+	for _, m := range []*matcher{&t.rawAdded, &t.normalAdded} {
+		if token := m.longest(s); token != nil && token.Special {
+			return true
+		}
+	}
+	return false
+}

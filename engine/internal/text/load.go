@@ -13,8 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ardanlabs/jinja"
-
 	"kvlab/engine/experiment"
 )
 
@@ -25,27 +23,28 @@ const (
 	maxStages    = 32
 )
 
-// Load reads tokenizer.json and, where dir has them, tokenizer_config.json and
-// chat_template.jinja. A fault in them is an experiment.InputError.
+// Load reads tokenizer.json and, where dir has it, tokenizer_config.json.
+// A fault in them is an experiment.InputError.
 func Load(dir string) (*Tokenizer, error) {
-	var files [3]string
-	for i, name := range []string{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"} {
+	var files [2]string
+	for i, name := range []string{"tokenizer.json", "tokenizer_config.json"} {
 		var err error
-		files[i], err = readFile(filepath.Join(dir, name))
+		files[i], err = ReadFile(filepath.Join(dir, name))
 		if missing := errors.Is(err, fs.ErrNotExist); missing && i == 0 {
 			return nil, experiment.Invalidf("%s has no tokenizer.json; save the model's tokenizer there with transformers, which writes one", dir)
 		} else if err != nil && !missing {
 			return nil, err
 		}
 	}
-	t, err := parse(files[0], files[1], files[2])
+	t, err := parse(files[0], files[1])
 	if err != nil {
 		return nil, fmt.Errorf("model in %s: %w", dir, err)
 	}
 	return t, nil
 }
 
-func readFile(path string) (string, error) {
+// ReadFile reads one of a model's text files, within the limit of size and without a BOM.
+func ReadFile(path string) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -64,7 +63,7 @@ func readFile(path string) (string, error) {
 	return strings.TrimPrefix(data.String(), "\ufeff"), err
 }
 
-func parse(tokenizerJSON, configJSON, template string) (*Tokenizer, error) {
+func parse(tokenizerJSON, configJSON string) (*Tokenizer, error) {
 	f, err := parseFile(tokenizerJSON)
 	if err != nil {
 		return nil, err
@@ -73,7 +72,7 @@ func parse(tokenizerJSON, configJSON, template string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, damaged("tokenizer_config.json", err)
 	}
-	t := &Tokenizer{named: config.named, added: map[int32]*addedToken{}, templates: map[string]func() (*jinja.Template, error){}}
+	t := &Tokenizer{named: config.named, added: map[int32]*addedToken{}}
 	if t.bpe, err = f.buildBPE(); err != nil {
 		return nil, err
 	}
@@ -82,12 +81,6 @@ func parse(tokenizerJSON, configJSON, template string) (*Tokenizer, error) {
 	}
 	if id, ok := t.id(config.named["eos_token"]); ok {
 		t.eos = []int32{id}
-	}
-	if template != "" {
-		config.templates["default"] = template
-	}
-	for name, source := range config.templates {
-		t.templates[name] = lazyTemplate(source)
 	}
 	return t, nil
 }
@@ -170,9 +163,8 @@ func (t *Tokenizer) setAdded(tokens []*addedToken) error {
 
 // tokenizerConfig is what we use of tokenizer_config.json.
 type tokenizerConfig struct {
-	added     []*addedToken
-	named     map[string]string
-	templates map[string]string
+	added []*addedToken
+	named map[string]string
 }
 
 func parseConfig(data string) (*tokenizerConfig, error) {
@@ -198,25 +190,5 @@ func parseConfig(data string) (*tokenizerConfig, error) {
 		token.ID = id
 		c.added = append(c.added, &token)
 	}
-	var err error
-	c.templates, err = parseTemplates(fields["chat_template"])
-	return c, err
-}
-
-// parseTemplates reads one template, or a list of named ones.
-func parseTemplates(raw json.RawMessage) (map[string]string, error) {
-	templates := map[string]string{}
-	var one string
-	if raw == nil || json.Unmarshal(raw, &one) == nil {
-		if one != "" {
-			templates["default"] = one
-		}
-		return templates, nil
-	}
-	var list []struct{ Name, Template string }
-	err := json.Unmarshal(raw, &list)
-	for _, entry := range list {
-		templates[entry.Name] = entry.Template
-	}
-	return templates, err
+	return c, nil
 }

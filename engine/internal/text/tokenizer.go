@@ -1,12 +1,11 @@
-// Package text turns text and chats into tokens and back, from a model's own
-// tokenizer.json and chat template. It implements byte-level BPE as Hugging Face
-// tokenizers does, and keeps the byte range of every token and message.
+// Package text turns text into tokens and back, from a model's own tokenizer.json.
+// It implements BPE as Hugging Face tokenizers does, and keeps the byte range of every token.
 package text
 
 import (
+	"iter"
+	"maps"
 	"slices"
-
-	"github.com/ardanlabs/jinja"
 )
 
 // Tokenizer is safe for concurrent use.
@@ -21,9 +20,8 @@ type Tokenizer struct {
 	before, after []int32
 
 	// named maps names such as "bos_token" to their text, for templates.
-	named     map[string]string
-	eos       []int32
-	templates map[string]func() (*jinja.Template, error)
+	named map[string]string
+	eos   []int32
 }
 
 // Encoding is a tokenized text.
@@ -43,11 +41,17 @@ func (e *Encoding) add(id int32, start, end int) {
 // EOS returns the end token that tokenizer_config.json names, if it names one.
 func (t *Tokenizer) EOS() []int32 { return slices.Clone(t.eos) }
 
+// Named yields the tokens that tokenizer_config.json names, such as "bos_token", and their text.
+func (t *Tokenizer) Named() iter.Seq2[string, string] { return maps.All(t.named) }
+
+// Continue tokenizes s as the continuation of a text.
+func (t *Tokenizer) Continue(s string) Encoding { return t.EncodeLiteral(s, nil) }
+
 // Encode tokenizes s, matching markers such as <|im_end|>. With special, it also
 // adds the tokens that the model expects around a text, such as BOS, unless s
 // already begins with them.
 func (t *Tokenizer) Encode(s string, special bool) Encoding {
-	e := t.encode(s, nil)
+	e := t.EncodeLiteral(s, nil)
 	if !special {
 		return e
 	}
@@ -61,7 +65,7 @@ func (t *Tokenizer) Encode(s string, special bool) Encoding {
 	return e
 }
 
-// encoder is the state of one call of encode.
+// encoder is the state of one call of EncodeLiteral.
 type encoder struct {
 	*Tokenizer
 	merger
@@ -70,7 +74,8 @@ type encoder struct {
 	literal func(at int) bool
 }
 
-func (t *Tokenizer) encode(s string, literal func(at int) bool) Encoding {
+// EncodeLiteral tokenizes s alone. A special token stays text where literal, if not nil, says so of its first byte.
+func (t *Tokenizer) EncodeLiteral(s string, literal func(at int) bool) Encoding {
 	e := &encoder{Tokenizer: t, literal: literal}
 	e.out.IDs = make([]int32, 0, len(s)/4)
 	e.out.Offsets = make([][2]int, 0, len(s)/4)

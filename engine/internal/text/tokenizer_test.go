@@ -2,12 +2,12 @@ package text
 
 import (
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"kvlab/engine/internal/text/texttest"
 )
 
 // tiny is a whole tokenizer.json, for tests that change one thing in it.
@@ -23,7 +23,7 @@ func TestOffsetsPointIntoTheInput(t *testing.T) {
 	for _, o := range tokenizer.Encode(text, true).Offsets {
 		got = append(got, text[o[0]:o[1]])
 	}
-	wantStrings(t, got, "the", " cafe\u0301", "<|im_end|>", " \n<mask> ", "cache")
+	texttest.WantStrings(t, got, "the", " cafe\u0301", "<|im_end|>", " \n<mask> ", "cache")
 }
 
 func TestAnyBytesSurviveEncoding(t *testing.T) {
@@ -79,7 +79,7 @@ func TestStreamHoldsBackPartsOfCharacters(t *testing.T) {
 		for _, id := range byteTokens(tokenizer, input) {
 			got = append(got, stream.Add(id))
 		}
-		wantStrings(t, append(got, stream.Flush()), want...)
+		texttest.WantStrings(t, append(got, stream.Flush()), want...)
 	}
 }
 
@@ -113,51 +113,24 @@ func TestACopiedStreamGoesOnAlone(t *testing.T) {
 	stream := tokenizer.NewStream()
 	stream.Add(ids[0])
 	fork := stream
-	wantStrings(t, []string{stream.Add(ids[1]), fork.Add(ids[2])}, "é", "è")
+	texttest.WantStrings(t, []string{stream.Add(ids[1]), fork.Add(ids[2])}, "é", "è")
 }
 
 func TestPiecesShowSpecialTokens(t *testing.T) {
 	tokenizer := load(t, "testdata/chatml")
 	ids := slices.Concat(byteTokens(tokenizer, "é\xc3"), tokenizer.EOS(), []int32{1 << 20}, tokenizer.Encode("<think>", false).IDs)
-	wantStrings(t, tokenizer.Pieces(ids), "", "é", "\ufffd", "<|im_end|>", "", "<think>")
-	wantStrings(t, []string{tokenizer.Decode(ids)}, "é\ufffd<think>")
-}
-
-func folder(t *testing.T, files map[string]string) string {
-	dir := t.TempDir()
-	for name, content := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return dir
+	texttest.WantStrings(t, tokenizer.Pieces(ids), "", "é", "\ufffd", "<|im_end|>", "", "<think>")
+	texttest.WantStrings(t, []string{tokenizer.Decode(ids)}, "é\ufffd<think>")
 }
 
 func TestFilesWithABOMAndTokensAddedByTheConfig(t *testing.T) {
-	tokenizer := load(t, folder(t, map[string]string{
+	tokenizer := load(t, texttest.Folder(t, map[string]string{
 		"tokenizer.json":        "\ufeff" + strings.ReplaceAll(tiny, "\n", "\r\n"),
 		"tokenizer_config.json": "\ufeff" + `{"eos_token": "</s>", "added_tokens_decoder": {"7": {"content": "</s>", "special": true}}}`,
 	}))
 	if got := tokenizer.Encode("<s>ab a111</s>", true).IDs; !slices.Equal(got, []int32{5, 2, 3, 0, 6, 4, 7}) || !slices.Equal(tokenizer.EOS(), []int32{7}) {
 		t.Errorf("got %v, with the end token %v", got, tokenizer.EOS())
 	}
-}
-
-func TestWhereTemplatesAreFound(t *testing.T) {
-	const list = `{"chat_template": [{"name": "tool_use", "template": "b"}, {"name": "default", "template": "a"}]}`
-	for _, c := range []struct{ config, file, tools, want string }{
-		{`{"chat_template": "a"}`, "", "", "a"},
-		{`{"chat_template": "a"}`, "a\r\nb\r\n", "", "a\nb"},
-		{list, "", "", "a"},
-		{list, "", "[{}]", "b"},
-	} {
-		tokenizer := load(t, folder(t, map[string]string{"tokenizer.json": tiny, "tokenizer_config.json": c.config, "chat_template.jinja": c.file}))
-		input := chat("user", "Hi")
-		input.Tools = []byte(c.tools)
-		wantStrings(t, []string{encodeChat(t, tokenizer, input).Text}, c.want)
-	}
-	_, err := load(t, folder(t, map[string]string{"tokenizer.json": tiny})).EncodeChat(chat("user", "Hi"))
-	wantInvalid(t, err, "no chat template; set raw: true")
 }
 
 func TestFaultyFilesAreInputErrors(t *testing.T) {
@@ -178,11 +151,11 @@ func TestFaultyFilesAreInputErrors(t *testing.T) {
 		{`"b": 1`, `"b": 999999999`, "a token id below"},
 		{`]]}}`, `]`, "tokenizer.json is damaged"},
 	} {
-		_, err := Load(folder(t, map[string]string{"tokenizer.json": strings.Replace(tiny, c.old, c.with, 1)}))
-		wantInvalid(t, err, c.want)
+		_, err := Load(texttest.Folder(t, map[string]string{"tokenizer.json": strings.Replace(tiny, c.old, c.with, 1)}))
+		texttest.WantInvalid(t, err, c.want)
 	}
 	_, err := Load(t.TempDir())
-	wantInvalid(t, err, "has no tokenizer.json")
-	_, err = Load(folder(t, map[string]string{"tokenizer.json": tiny, "tokenizer_config.json": "{"}))
-	wantInvalid(t, err, "tokenizer_config.json is damaged")
+	texttest.WantInvalid(t, err, "has no tokenizer.json")
+	_, err = Load(texttest.Folder(t, map[string]string{"tokenizer.json": tiny, "tokenizer_config.json": "{"}))
+	texttest.WantInvalid(t, err, "tokenizer_config.json is damaged")
 }

@@ -1,4 +1,4 @@
-package text
+package chat
 
 import (
 	"errors"
@@ -52,9 +52,9 @@ func adapt(source string) string {
 	return generationTag.ReplaceAllStringFunc(source, strings.NewReplacer("endgeneration", "endif", "generation", "if true").Replace)
 }
 
-func (t *Tokenizer) template(withTools bool) (*jinja.Template, error) {
-	compile := t.templates["default"]
-	if forTools := t.templates["tool_use"]; withTools && forTools != nil {
+func (t *Template) variant(withTools bool) (*jinja.Template, error) {
+	compile := t.variants["default"]
+	if forTools := t.variants["tool_use"]; withTools && forTools != nil {
 		compile = forTools
 	}
 	if compile == nil {

@@ -1,4 +1,4 @@
-package text
+package chat
 
 import (
 	"strconv"
@@ -29,7 +29,7 @@ func (t tag) String() string {
 }
 
 // guard prepares a user's text for a template: unless markers may act, it tags each one as literal.
-func (t *Tokenizer) guard(s string, markers bool) string {
+func (t *Template) guard(s string, markers bool) string {
 	s = strings.ReplaceAll(s, string(tagRune), tag{kind: tagSelf}.String())
 	if markers {
 		return s
@@ -37,7 +37,7 @@ func (t *Tokenizer) guard(s string, markers bool) string {
 	var out strings.Builder
 	done := 0
 	for at := range len(s) {
-		if t.markerAt(s[at:]) != nil {
+		if t.tokenizer.BeginsWithMarker(s[at:]) {
 			out.WriteString(s[done:at])
 			out.WriteString(tag{kind: tagLiteral}.String())
 			done = at
@@ -47,16 +47,6 @@ func (t *Tokenizer) guard(s string, markers bool) string {
 		return s
 	}
 	return out.String() + s[done:]
-}
-
-// markerAt returns the special token with which s begins, or nil.
-func (t *Tokenizer) markerAt(s string) *addedToken {
-	for _, m := range []*matcher{&t.rawAdded, &t.normalAdded} {
-		if token := m.longest(s); token != nil && token.Special {
-			return token
-		}
-	}
-	return nil
 }
 
 // untag splits a template's output into its text and its tags.

@@ -1,4 +1,4 @@
-package text
+package chat
 
 import (
 	"bytes"

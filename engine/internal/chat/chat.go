@@ -1,4 +1,6 @@
-package text
+// Package chat renders a chat with a model's own template, as transformers does,
+// and keeps the byte range of every message, role and thinking block.
+package chat
 
 import (
 	"cmp"
@@ -8,10 +10,11 @@ import (
 	"github.com/ardanlabs/jinja"
 
 	"kvlab/engine/experiment"
+	"kvlab/engine/internal/text"
 )
 
-// Chat is the input of a chat template.
-type Chat struct {
+// Input is what a chat template is given.
+type Input struct {
 	Messages []experiment.Message
 	// Tools is a JSON list of tool definitions.
 	Tools json.RawMessage
@@ -23,12 +26,14 @@ type Chat struct {
 	Markers bool
 	// Prefix is plain text that follows the rendering: the start of the reply.
 	Prefix string
+	// Date is what the template prints as today, written as 2025-01-31. Empty is DefaultDate.
+	Date string
 }
 
 // Rendered is a chat as the model reads it. All ranges are of bytes in Text.
 type Rendered struct {
 	Text string
-	Encoding
+	text.Encoding
 	// Content has the range of each message's content, or of what the template kept
 	// of it. Where it kept nothing, the range is empty.
 	Content [][2]int
@@ -36,6 +41,12 @@ type Rendered struct {
 	// includes a system prompt that the template inserts, and the opened reply. Last
 	// comes a span with the role "tools", if there are any: it lies inside another.
 	Roles []RoleSpan
+	// Reasoning has the range of each thinking block in an assistant's span, with its markers.
+	Reasoning [][2]int
+	// Thinking says that Text ends inside a thinking block.
+	Thinking bool
+	// Notes say what was ignored or changed.
+	Notes []string
 }
 
 // RoleSpan is the range of one message.
@@ -44,9 +55,9 @@ type RoleSpan struct {
 	Start, End int
 }
 
-// EncodeChat renders and tokenizes a chat. The ids are those of apply_chat_template
+// Encode renders and tokenizes a chat. The ids are those of apply_chat_template
 // in transformers, except that markers typed by a user stay text.
-func (t *Tokenizer) EncodeChat(c Chat) (*Rendered, error) {
+func (t *Template) Encode(c Input) (*Rendered, error) {
 	if len(c.Messages) == 0 {
 		return nil, experiment.Invalidf("the chat has no messages; give at least one")
 	}
@@ -67,8 +78,9 @@ func (t *Tokenizer) EncodeChat(c Chat) (*Rendered, error) {
 		r.Content = searchedContent(text, c.Messages)
 	}
 	r.Text += c.Prefix
-	r.Encoding = t.encode(r.Text, literalTest(tags, len(text), c.Markers))
+	r.Encoding = t.tokenizer.EncodeLiteral(r.Text, literalTest(tags, len(text), c.Markers))
 	r.Roles = t.roleSpans(r, c)
+	r.findReasoning()
 	if span := t.toolSpan(c, text, tags); span.End > span.Start {
 		r.Roles = append(r.Roles, span)
 	}
@@ -89,8 +101,8 @@ func literalTest(tags []tag, prefixAt int, markers bool) func(int) bool {
 	return func(at int) bool { return at >= prefixAt || typed[at] }
 }
 
-func (t *Tokenizer) renderChat(c Chat, anchors bool) (string, []tag, error) {
-	template, err := t.template(c.Tools != nil)
+func (t *Template) renderChat(c Input, anchors bool) (string, []tag, error) {
+	template, err := t.variant(c.Tools != nil)
 	if err != nil {
 		return "", nil, err
 	}
@@ -108,10 +120,10 @@ func (t *Tokenizer) renderChat(c Chat, anchors bool) (string, []tag, error) {
 }
 
 // chatVars builds the template's variables afresh, as a template may change them.
-func (t *Tokenizer) chatVars(c Chat, anchors bool) (map[string]jinja.Value, error) {
+func (t *Template) chatVars(c Input, anchors bool) (map[string]jinja.Value, error) {
 	guard := func(s string) string { return t.guard(s, c.Markers) }
 	vars := map[string]jinja.Value{"tools": jinja.None(), "documents": jinja.None()}
-	for name, token := range t.named {
+	for name, token := range t.tokenizer.Named() {
 		vars[name] = jinja.NewString(token)
 	}
 	for name, option := range c.Vars {
@@ -140,6 +152,7 @@ func (t *Tokenizer) chatVars(c Chat, anchors bool) (map[string]jinja.Value, erro
 			return nil, err
 		}
 	}
+	vars["strftime_now"] = todayFunction(c.Date)
 	vars["messages"] = jinja.NewList(messages)
 	vars["add_generation_prompt"] = jinja.NewBool(c.Reply)
 	vars[tojsonName] = tojsonFunction(vars["tools"], anchors)

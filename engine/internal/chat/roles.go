@@ -1,4 +1,4 @@
-package text
+package chat
 
 import (
 	"bytes"
@@ -20,7 +20,7 @@ var closingMarkup = regexp.MustCompile(`^(?:\s*</[^<>\s]{1,40}>)*\s*`)
 
 // roleSpans cuts the text into turns, and a turn into the messages that it holds.
 // Their own role counts over the turn's: Qwen puts tool results in a user's turn.
-func (t *Tokenizer) roleSpans(r *Rendered, c Chat) (spans []RoleSpan) {
+func (t *Template) roleSpans(r *Rendered, c Input) (spans []RoleSpan) {
 	var placed []RoleSpan
 	for i, content := range r.Content {
 		if content[1] > content[0] {
@@ -46,7 +46,7 @@ func (t *Tokenizer) roleSpans(r *Rendered, c Chat) (spans []RoleSpan) {
 
 // turns cuts the text at each of the template's markers that opens a turn. What
 // precedes the first, such as BOS, belongs to it, unless it holds a message.
-func (t *Tokenizer) turns(r *Rendered, contents []RoleSpan, prefixAt int) []RoleSpan {
+func (t *Template) turns(r *Rendered, contents []RoleSpan, prefixAt int) []RoleSpan {
 	turns := []RoleSpan{{Role: "system", End: len(r.Text)}}
 	opened := false
 	for i, id := range r.IDs {
@@ -54,14 +54,15 @@ func (t *Tokenizer) turns(r *Rendered, contents []RoleSpan, prefixAt int) []Role
 		for len(contents) > 0 && contents[0].End <= start {
 			contents, opened = contents[1:], true
 		}
-		if t.added[id] == nil || start >= prefixAt || len(contents) > 0 && contents[0].Start <= start {
+		marker, added := t.tokenizer.Added(id)
+		if !added || start >= prefixAt || len(contents) > 0 && contents[0].Start <= start {
 			continue
 		}
 		header := r.Text[end:max(end, prefixAt)]
 		if len(contents) > 0 {
 			header = r.Text[end:max(end, contents[0].Start)]
 		}
-		role := openedRole(t.added[id].Content, header)
+		role := openedRole(marker, header)
 		switch last := &turns[len(turns)-1]; {
 		case role == "":
 		case opened:
@@ -88,7 +89,7 @@ func openedRole(marker, after string) string {
 
 // toolSpan runs from the first tool definition to the last. For a template that
 // prints them field by field, it is whatever the tools add to the text.
-func (t *Tokenizer) toolSpan(c Chat, text string, tags []tag) RoleSpan {
+func (t *Template) toolSpan(c Input, text string, tags []tag) RoleSpan {
 	span := RoleSpan{Role: "tools", Start: len(text)}
 	for _, edge := range tags {
 		if edge.kind == tagTools {
