@@ -68,7 +68,7 @@ func (p *prompt) add(t *text.Tokenizer, s string, start bool) {
 
 func (m *Model) render(spec experiment.Spec, messages []experiment.Message, reply bool) (*prompt, error) {
 	r, err := m.template.Encode(chat.Input{
-		Messages: messages, Tools: spec.Tools, Vars: spec.Template, Reply: reply, Markers: spec.Markers, Prefix: spec.Prefix,
+		Messages: messages, Tools: spec.Tools, Vars: spec.Template, Reply: reply, Markers: spec.Markers, Prefix: spec.Prefix, Date: spec.Date,
 	})
 	if err != nil {
 		return nil, err
