@@ -27,6 +27,9 @@ func (p *Pool) New(t backend.Type, exact bool, signals backend.Signals) *Cache {
 	}
 }
 
+// OnDevice is that of the cache's pool.
+func (c *Cache) OnDevice(call func(backend.Model) error) error { return c.pool.OnDevice(call) }
+
 // Order lists a head's slots by ascending position. The caller must not change it.
 func (c *Cache) Order(head int) []int32 { return c.order[head] }
 
@@ -54,6 +57,8 @@ func (c *Cache) Bytes() int64 {
 // Append makes room in every head for the n positions from first on, which must
 // be later than all that it holds.
 func (c *Cache) Append(first, n int) error {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
 	for i := range c.Heads {
 		h := &c.Heads[i]
 		held := len(h.Positions)
@@ -111,6 +116,8 @@ func (c *Cache) flushCopies() error {
 // Fork returns a cache with the same entries that keeps the given signals. It
 // shares the pages, unless t is another type, to which they are then converted.
 func (c *Cache) Fork(t backend.Type, signals backend.Signals) (*Cache, error) {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
 	f := c.pool.New(t, c.Exact, signals)
 	for i, h := range c.Heads {
 		f.Heads[i].Positions = slices.Clone(h.Positions)
@@ -121,7 +128,7 @@ func (c *Cache) Fork(t backend.Type, signals backend.Signals) (*Cache, error) {
 		err = c.pool.Device.Clone(&f.Cache, &c.Cache)
 	}
 	if err != nil {
-		f.Release()
+		f.release()
 		return nil, err
 	}
 	return f, nil
@@ -152,6 +159,8 @@ func (c *Cache) takePages(from *Cache) error {
 
 // SetKeys overwrites the keys in the first n slots of every head.
 func (c *Cache) SetKeys(n int, keys []float32) error {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
 	for i := range c.Heads {
 		for slot := 0; slot < n; slot += backend.PageSize {
 			if err := c.own(&c.Heads[i], slot); err != nil {
@@ -167,6 +176,12 @@ func (c *Cache) SetKeys(n int, keys []float32) error {
 
 // Release gives back the pages and columns. A second call does nothing.
 func (c *Cache) Release() {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
+	c.release()
+}
+
+func (c *Cache) release() {
 	if c.Heads == nil {
 		return
 	}
@@ -187,7 +202,7 @@ func (c *Cache) Read(layer int, col backend.Column) ([][]float32, error) {
 	for k := range dst {
 		dst[k] = make([]float32, width*len(c.sorted[layer*len(dst)+k]))
 	}
-	return dst, c.pool.Device.Read(&c.Cache, layer, col, dst)
+	return dst, c.OnDevice(func(device backend.Model) error { return device.Read(&c.Cache, layer, col, dst) })
 }
 
 // ReadAll returns a column for every head.

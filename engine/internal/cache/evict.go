@@ -6,6 +6,8 @@ import "kvlab/engine/backend"
 // into Sorted(head). Entries from the tail fill the holes, so a head stays dense
 // and returns the pages that it no longer needs.
 func (c *Cache) Evict(drop [][]int32) error {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
 	c.moves = c.moves[:0]
 	for head, gone := range drop {
 		if err := c.planMoves(head, gone); err != nil {

@@ -3,15 +3,24 @@
 // themselves belong to a back end.
 package cache
 
-import "kvlab/engine/backend"
+import (
+	"sync"
+	"sync/atomic"
 
-// Pool counts the references to a device's pages.
+	"kvlab/engine/backend"
+)
+
+// Pool counts the references to a device's pages. It is safe for concurrent use,
+// though each Cache belongs to one run.
 type Pool struct {
 	Device backend.Model
 	Config backend.Config
 
-	refs        [backend.Q4 + 1][]int32
-	bytes, peak int64
+	// mu guards the references, the prefix caches and every call of the device.
+	mu   sync.Mutex
+	refs [backend.Q4 + 1][]int32
+	// The sizes can be read while a pass holds mu.
+	bytes, peak atomic.Int64
 }
 
 // NewPool returns a pool with no page allocated.
@@ -19,14 +28,22 @@ func NewPool(device backend.Model, config backend.Config) *Pool {
 	return &Pool{Device: device, Config: config}
 }
 
+// OnDevice makes a call of the device, whose calls must never overlap. The call
+// must not use the methods of the pool or its caches that reach the device themselves.
+func (p *Pool) OnDevice(call func(backend.Model) error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return call(p.Device)
+}
+
 // Bytes is the size of the allocated pages, each counted once.
-func (p *Pool) Bytes() int64 { return p.bytes }
+func (p *Pool) Bytes() int64 { return p.bytes.Load() }
 
 // Peak is the largest value that Bytes has had.
-func (p *Pool) Peak() int64 { return p.peak }
+func (p *Pool) Peak() int64 { return p.peak.Load() }
 
 // ResetPeak starts Peak afresh.
-func (p *Pool) ResetPeak() { p.peak = p.bytes }
+func (p *Pool) ResetPeak() { p.peak.Store(p.Bytes()) }
 
 // PageBytes is the size of one page.
 func (p *Pool) PageBytes(t backend.Type) int64 {
@@ -42,8 +59,8 @@ func (p *Pool) alloc(t backend.Type) (backend.Page, error) {
 		p.refs[t] = append(p.refs[t], 0)
 	}
 	p.refs[t][page] = 1
-	p.bytes += p.PageBytes(t)
-	p.peak = max(p.peak, p.bytes)
+	bytes := p.bytes.Add(p.PageBytes(t))
+	p.peak.Store(max(p.Peak(), bytes))
 	return page, nil
 }
 
@@ -55,9 +72,10 @@ func (p *Pool) retain(t backend.Type, pages []backend.Page) {
 
 func (p *Pool) release(t backend.Type, pages ...backend.Page) {
 	for _, page := range pages {
-		if p.refs[t][page]--; p.refs[t][page] == 0 {
+		p.refs[t][page]--
+		if p.refs[t][page] == 0 {
 			p.Device.Free(t, page)
-			p.bytes -= p.PageBytes(t)
+			p.bytes.Add(-p.PageBytes(t))
 		}
 	}
 }

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"container/list"
+	"sync/atomic"
 
 	"kvlab/engine/backend"
 )
@@ -16,7 +17,7 @@ type Prefixes struct {
 	// recent has the most recently used block first. A block is never more recent
 	// than its parent, so the last one has no child.
 	recent list.List
-	bytes  int64
+	bytes  atomic.Int64
 }
 
 type blockKey struct {
@@ -38,13 +39,14 @@ type block struct {
 func (p *Pool) NewPrefixes() *Prefixes { return &Prefixes{pool: p, blocks: map[blockKey]*block{}} }
 
 // Bytes is the size of the pages and sums held.
-func (x *Prefixes) Bytes() int64 { return x.bytes }
+func (x *Prefixes) Bytes() int64 { return x.bytes.Load() }
 
 // match returns the stored blocks that begin tokens.
 func (x *Prefixes) match(kind backend.Type, tokens []int32) (chain []*block) {
 	var parent *block
 	for at := 0; at+PrefixBlock <= len(tokens); at += PrefixBlock {
-		if parent = x.blocks[blockKey{parent, kind, [PrefixBlock]int32(tokens[at:])}]; parent == nil {
+		parent = x.blocks[blockKey{parent, kind, [PrefixBlock]int32(tokens[at:])}]
+		if parent == nil {
 			break
 		}
 		chain = append(chain, parent)
@@ -61,6 +63,8 @@ func (x *Prefixes) touch(chain []*block) {
 // Resume fills an empty cache with the longest stored start of tokens that has the
 // signals it needs, and returns that length.
 func (x *Prefixes) Resume(c *Cache, tokens []int32) (int, error) {
+	x.pool.mu.Lock()
+	defer x.pool.mu.Unlock()
 	chain := x.match(c.Type, tokens)
 	for len(chain) > 0 && c.Signals.Sum && chain[len(chain)-1].sums == nil {
 		chain = chain[:len(chain)-1]
@@ -90,6 +94,16 @@ func (x *Prefixes) Resume(c *Cache, tokens []int32) (int, error) {
 // Store keeps the whole blocks of a cache that holds exactly tokens, all from a
 // prefill. With sums, tokens must end at a block's end.
 func (x *Prefixes) Store(c *Cache, tokens []int32, sums bool) error {
+	var summed [][]float32
+	if sums {
+		var err error
+		summed, err = c.ReadAll(backend.Sum)
+		if err != nil {
+			return err
+		}
+	}
+	x.pool.mu.Lock()
+	defer x.pool.mu.Unlock()
 	chain, each := x.match(c.Type, tokens), Pages(PrefixBlock)
 	for i := len(chain); i < len(tokens)/PrefixBlock; i++ {
 		b := &block{key: blockKey{kind: c.Type, tokens: [PrefixBlock]int32(tokens[i*PrefixBlock:])}}
@@ -105,29 +119,27 @@ func (x *Prefixes) Store(c *Cache, tokens []int32, sums bool) error {
 		chain = append(chain, b)
 	}
 	x.touch(chain)
-	if !sums || chain[len(chain)-1].sums != nil {
-		return nil
+	if sums && chain[len(chain)-1].sums == nil {
+		last := chain[len(chain)-1]
+		last.sums = summed
+		x.grow(last, int64(4*len(summed)*len(tokens)))
 	}
-	last := chain[len(chain)-1]
-	all, err := c.ReadAll(backend.Sum)
-	if err == nil {
-		last.sums = all
-		x.grow(last, int64(4*len(all)*len(tokens)))
-	}
-	return err
+	return nil
 }
 
 func (x *Prefixes) grow(b *block, bytes int64) {
 	b.bytes += bytes
-	x.bytes += bytes
+	x.bytes.Add(bytes)
 }
 
 // Trim drops the least recently used blocks until at most limit bytes are held.
 func (x *Prefixes) Trim(limit int64) {
-	for x.bytes > max(limit, 0) {
+	x.pool.mu.Lock()
+	defer x.pool.mu.Unlock()
+	for x.Bytes() > max(limit, 0) {
 		b := x.recent.Remove(x.recent.Back()).(*block)
 		delete(x.blocks, b.key)
 		x.pool.release(b.key.kind, b.pages...)
-		x.bytes -= b.bytes
+		x.bytes.Add(-b.bytes)
 	}
 }
