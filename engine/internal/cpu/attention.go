@@ -141,10 +141,10 @@ func (w *worker) storeSlots(g *group, from, to int) {
 			w.prefetchHeads(r+1, g.kv)
 		}
 		values, keys := w.entry(s.Cache, w.head(g), slot)
-		w.store(keys, slot, w.rotated(w.biased(p.qkv[1], r, g.kv, l.KBias), l.KNorm, p.angles.Row(r)))
+		w.store(keys, slot, w.finishKey(w.biased(p.qkv[1], r, g.kv, l.KBias), r))
 		w.store(values, slot, w.biased(p.qkv[2], r, g.kv, l.VBias))
 		for h := g.kv * w.group; h < (g.kv+1)*w.group; h++ {
-			q := w.rotated(w.biased(p.qkv[0], r, h, l.QBias), l.QNorm, p.angles.Row(r)[w.HeadSize:])
+			q := w.finishQuery(w.biased(p.qkv[0], r, h, l.QBias), r)
 			if token >= len(s.Tokens)-s.Cache.Signals.Queries {
 				copy(w.query(s.Cache, s.state, p.layer, s.fed+token)[h*w.HeadSize:], q)
 			}
@@ -165,14 +165,6 @@ func (m *model) biased(rows kernel.Rows, r, head int, bias []float32) []float32 
 	if bias != nil {
 		kernel.AddScaled(x, bias[head*m.HeadSize:][:m.HeadSize], 1)
 	}
-	return x
-}
-
-func (m *model) rotated(x, norm, angles []float32) []float32 {
-	if norm != nil {
-		m.rmsNorm(x, x, norm)
-	}
-	kernel.Rotate(x, angles[:m.HeadSize/2], angles[m.HeadSize/2:])
 	return x
 }
 
@@ -224,6 +216,9 @@ func (w *worker) attendTokens(g *group, from, to int) {
 	}
 	scores := shape(&w.scores, queries.Count, to)
 	w.score(scores, queries, s.Cache.Type, pages)
+	for i := range to - from {
+		w.applyWindow(scores.Slice(i*w.group, (i+1)*w.group), g, from+i, 0, from+i)
+	}
 	w.masses = grow(w.masses, queries.Count)
 	for r := range w.masses {
 		w.masses[r] = exponentiate(scores.Row(r), from+r/w.group+1, to)
@@ -294,6 +289,7 @@ func (w *worker) attendBlock(g *group, from, to int) (next *span) {
 
 	view := w.view(s.Cache.Type, pages, true)
 	w.tile.Scores(weights, queries, view)
+	w.applyWindow(g.weights, g, g.slots-1, from, to)
 	for h := range w.group {
 		mass := exponentiate(g.weights.Row(h)[from:], to-from, to-from)
 		tail := partials.Row(h)[kernel.Padded(w.HeadSize):]

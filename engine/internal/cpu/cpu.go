@@ -38,11 +38,15 @@ func (device) Numerics() string {
 	return fmt.Sprintf("cpu-%d/%s/%s", revision, runtime.GOARCH, kernel.Active())
 }
 
+func (device) Supports() backend.Features {
+	return backend.FeatureRotations | backend.FeatureWindows | backend.FeatureScales | backend.FeatureGELU | backend.FeatureOutNorms
+}
+
 func (d device) Load(w *backend.Weights) (backend.Model, error) {
 	if err := kernel.Check(); err != nil {
 		return nil, err
 	}
-	m := &model{Config: w.Config, group: w.Config.Heads / w.Config.KVHeads}
+	m := &model{Config: w.Config, description: describe(w), group: w.Config.Heads / w.Config.KVHeads}
 	for t := range m.pools {
 		m.pools[t].pageBytes = backend.PageSize * backend.Type(t).EntryBytes(m.HeadSize)
 	}
@@ -59,6 +63,7 @@ func (d device) Load(w *backend.Weights) (backend.Model, error) {
 // model implements backend.Model.
 type model struct {
 	backend.Config
+	description
 	weights
 	// group is the number of query heads that share a KV head.
 	group     int

@@ -101,11 +101,11 @@ func TestForwardRefusesBadSegments(t *testing.T) {
 	r := load(t, 1, small.Weights())
 	c := r.prefill(backend.F16, backend.Signals{}, 3)
 	for want, spoil := range map[string]func(*backend.Segment){
-		"token 259 is outside": func(s *backend.Segment) { s.Tokens[0] = 259 },
-		"has 0 tokens":         func(s *backend.Segment) { s.Tokens = nil },
-		"forced token 300":     func(s *backend.Segment) { s.Predict.Force = 300 },
-		"compares with":        func(s *backend.Segment) { s.Predict.Against = 0 },
-		"does not keep":        func(s *backend.Segment) { s.Predict.Attention = true },
+		"token 259 is outside":     func(s *backend.Segment) { s.Tokens[0] = 259 },
+		"0 tokens at step 1":       func(s *backend.Segment) { s.Tokens = nil },
+		"forced token 300":         func(s *backend.Segment) { s.Predict.Force = 300 },
+		"to compare with":          func(s *backend.Segment) { s.Predict.Against = 0 },
+		"needs the last attention": func(s *backend.Segment) { s.Predict.Attention = true },
 	} {
 		s := decodeStep(c, new(*greedy))
 		spoil(&s)

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"fmt"
 	"math"
 	"sync/atomic"
 
@@ -18,9 +17,10 @@ type pass struct {
 	// layer is the one in hand, and writer the last to have added to x.
 	layer, writer int
 
-	// x is the residual stream; normed is its input to a block.
-	x, normed, attended, gated, logits, angles kernel.Rows
-	qkv                                        [3]kernel.Rows
+	// x is the residual stream; normed is its input to a block, and aside a block's
+	// output that is yet to be normed.
+	x, normed, aside, attended, gated, logits, angles kernel.Rows
+	qkv                                               [3]kernel.Rows
 	// norm and product are the arguments of the job in hand.
 	norm    []float32
 	product product
@@ -60,56 +60,55 @@ type scratch struct {
 }
 
 func (m *model) Forward(segments []backend.Segment) ([]backend.Output, error) {
-	if err := m.check(segments); err != nil {
+	if err := m.CheckSegments(segments); err != nil {
 		return nil, err
 	}
 	p := &m.pass
 	m.begin(segments)
 	defer m.finish()
-	m.team.run(m.rowTasks(), (*worker).embedRows)
-	for p.layer = range m.layers {
-		l := &m.layers[p.layer]
-		m.multiply(product{norm: l.AttnNorm, matrices: l.qkv, dst: p.qkv})
-		m.attend()
-		p.writer = p.layer
-		if p.layer == m.Layers-1 {
-			m.keepPredictingRows()
-		}
-		m.multiply(product{x: p.attended, matrices: matrices{l.o}, dst: targets{p.x}, add: true})
-		m.multiply(product{norm: l.FFNNorm, matrices: matrices{l.gate, l.up}, dst: targets{p.gated}, gated: true})
-		m.multiply(product{x: p.gated, matrices: matrices{l.down}, dst: targets{p.x}, add: true})
+	for _, in := range m.program {
+		m.execute(in)
 	}
-	shape(&p.logits, len(p.rows), m.Vocab)
-	m.multiply(product{norm: m.norm, matrices: matrices{m.output}, dst: targets{p.logits}})
 	m.team.run(len(p.rows), (*worker).predict)
 	m.team.run(len(p.rows), (*worker).compare)
 	return p.outputs, nil
 }
 
-func (m *model) check(segments []backend.Segment) error {
-	for i, s := range segments {
-		if len(s.Tokens) == 0 || s.Step != 0 && len(s.Tokens) != 1 {
-			return fmt.Errorf("segment %d has %d tokens at step %d", i, len(s.Tokens), s.Step)
+func (m *model) execute(in backend.Instruction) {
+	p, l := &m.pass, &m.layers[in.Layer]
+	p.layer = in.Layer
+	switch in.Op {
+	case backend.OpEmbed:
+		m.team.run(m.rowTasks(), (*worker).embedRows)
+	case backend.OpQKV:
+		m.multiply(product{norm: in.Norm, matrices: l.qkv, dst: p.qkv})
+	case backend.OpAttend:
+		m.attend()
+		p.writer = p.layer
+		if p.layer == m.Layers-1 {
+			m.keepPredictingRows()
 		}
-		for _, token := range s.Tokens {
-			if token < 0 || int(token) >= m.Vocab {
-				return fmt.Errorf("token %d is outside the vocabulary of %d", token, m.Vocab)
-			}
-		}
-		if s.Predict == nil {
-			continue
-		}
-		if int(s.Predict.Force) >= m.Vocab {
-			return fmt.Errorf("forced token %d is outside the vocabulary of %d", s.Predict.Force, m.Vocab)
-		}
-		if a := s.Predict.Against; a >= len(segments) || a >= 0 && (segments[a].Predict == nil || !segments[a].Cache.Signals.Last) {
-			return fmt.Errorf("segment %d compares with segment %d, which must predict and keep its last attention", i, a)
-		}
-		if s.Predict.Attention && !s.Cache.Signals.Last {
-			return notKept(backend.Last)
-		}
+	case backend.OpOut:
+		m.multiply(product{x: p.attended, matrices: matrices{l.o}, dst: m.target(in), add: !in.Aside})
+	case backend.OpGate:
+		m.multiply(product{norm: in.Norm, matrices: matrices{l.gate, l.up}, dst: targets{p.gated}, gated: true})
+	case backend.OpDown:
+		m.multiply(product{x: p.gated, matrices: matrices{l.down}, dst: m.target(in), add: !in.Aside})
+	case backend.OpAddNormed:
+		p.norm = in.Norm
+		m.team.run(m.rowTasks(), (*worker).addNormedRows)
+	case backend.OpLogits:
+		shape(&p.logits, len(p.rows), m.Vocab)
+		m.multiply(product{norm: in.Norm, matrices: matrices{m.output}, dst: targets{p.logits}})
 	}
-	return nil
+}
+
+// target is where a block's last product goes.
+func (m *model) target(in backend.Instruction) targets {
+	if in.Aside {
+		return targets{shape(&m.pass.aside, len(m.pass.rows), m.Hidden)}
+	}
+	return targets{m.pass.x}
 }
 
 func (m *model) begin(segments []backend.Segment) {
@@ -131,7 +130,7 @@ func (m *model) begin(segments []backend.Segment) {
 	n := len(p.rows)
 	shape(&p.x, n, m.Hidden)
 	shape(&p.normed, n, m.Hidden)
-	shape(&p.angles, n, 2*m.HeadSize)
+	shape(&p.angles, n, 2*m.HeadSize*len(m.turns))
 	shape(&p.qkv[0], n, m.Heads*m.HeadSize)
 	shape(&p.qkv[1], n, m.KVHeads*m.HeadSize)
 	shape(&p.qkv[2], n, m.KVHeads*m.HeadSize)
@@ -175,19 +174,26 @@ func (p *pass) batch(task int) (from, to int) {
 	return task * rowBatch, min((task+1)*rowBatch, len(p.rows))
 }
 
-// embedRows also leaves each row's cosines and sines in angles, for all layers: those
-// for its keys, then those for its queries, which also divide by the root of the head size.
+// embedRows also works out each row's angles, for all layers.
 func (w *worker) embedRows(task int) {
 	p := &w.pass
 	for r, end := p.batch(task); r < end; r++ {
 		s, token := &p.segments[p.rows[r].segment], p.rows[r].token
-		w.embedding(p.x.Row(r)[:w.Hidden], int(s.Tokens[token]))
-		angles := p.angles.Row(r)
-		for i, frequency := range w.InvFreq {
-			sin, cos := math.Sincos(float64(s.Rotary+token) * frequency)
-			angles[i], angles[i+len(w.InvFreq)] = float32(cos), float32(sin)
+		x := p.x.Row(r)[:w.Hidden]
+		w.embedding(x, int(s.Tokens[token]))
+		if w.EmbedScale != 0 {
+			kernel.Scale(x, x, w.EmbedScale)
 		}
-		kernel.Scale(angles[w.HeadSize:], angles[:w.HeadSize], float32(1/math.Sqrt(float64(w.HeadSize))))
+		w.fillAngles(r, s.Rotary+token, s.Cache.Long)
+	}
+}
+
+func (w *worker) addNormedRows(task int) {
+	p := &w.pass
+	for r, end := p.batch(task); r < end; r++ {
+		aside := p.aside.Row(r)[:w.Hidden]
+		w.rmsNorm(aside, aside, p.norm)
+		kernel.AddScaled(p.x.Row(r), aside, 1)
 	}
 }
 

@@ -107,6 +107,10 @@ func (w *worker) compare(r int) {
 	out.KL = w.divergence(other, s)
 	s.prediction.lost = grow(s.prediction.lost, len(s.heads))
 	for head, h := range s.Cache.Heads {
+		if w.blocks[head/w.KVHeads].Window > 0 {
+			s.prediction.lost[head] = 0
+			continue
+		}
 		w.spare = append(w.spare[:0], other.heads[head][backend.Last]...)
 		for _, position := range h.Positions {
 			if int(position) < len(w.spare) {

@@ -16,7 +16,7 @@ type product struct {
 	// norm, if not nil, makes x the residual stream, normalised with these weights.
 	norm []float32
 	// add adds to dst. With gated, a task takes the same strips of a gate and an up
-	// matrix, and leaves their SwiGLU in the first target.
+	// matrix, and leaves their gated activation in the first target.
 	add, gated bool
 
 	// height is the rows of a task. across is the tasks across each matrix, and columns their sum.
@@ -106,6 +106,6 @@ func (w *worker) multiplyBlock(task int) {
 	w.tile.Multiply(gate, x, p.matrices[0], from, to, false)
 	w.tile.Multiply(up, x, p.matrices[1], from, to, false)
 	for r := range x.Count {
-		kernel.SwiGLU(dst.Data[r*dst.Stride:], gate.Row(r)[:width], up.Row(r))
+		w.activate(dst.Data[r*dst.Stride:], gate.Row(r)[:width], up.Row(r))
 	}
 }

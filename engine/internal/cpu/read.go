@@ -110,7 +110,7 @@ func (w *worker) foldQuery(dst []float32, query int, scores kernel.Rows, positio
 	if window.Kind == backend.GroupAttention {
 		clear(dst[query*n:][:n])
 	}
-	if hide(scores, positions, window.Positions[query]) == n {
+	if hide(scores, positions, window.Oldest, window.Positions[query]) == n {
 		return
 	}
 	for g := range w.group {
@@ -123,10 +123,10 @@ func (w *worker) foldQuery(dst []float32, query int, scores kernel.Rows, positio
 	}
 }
 
-// hide masks the entries that come after a position, and counts them.
-func hide(scores kernel.Rows, positions []int32, position int32) (hidden int) {
+// hide masks the entries outside a range of positions, and counts them.
+func hide(scores kernel.Rows, positions []int32, oldest, newest int32) (hidden int) {
 	for slot, p := range positions {
-		if p <= position {
+		if oldest <= p && p <= newest {
 			continue
 		}
 		hidden++

@@ -10,8 +10,8 @@ import (
 // state is what a cache keeps in its Device field.
 type state struct {
 	heads []columns
-	// queries is [layer][ring][head][dimension], already divided by the root of the
-	// head size. The n-th token that the cache was fed is at n modulo the ring.
+	// queries is [layer][ring][head][dimension], already multiplied by the layer's
+	// scale. The n-th token that the cache was fed is at n modulo the ring.
 	queries []float32
 	fed     int
 	// nanLayer is the first layer that gave any token a NaN, or Layers.

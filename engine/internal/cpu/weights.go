@@ -11,7 +11,6 @@ import (
 // weights is a model packed for the matrix kernel.
 type weights struct {
 	layers []layer
-	norm   []float32
 	output *kernel.Matrix
 	// embed is read where it lies, unless it is tied to the output.
 	embed  backend.Tensor
@@ -64,7 +63,7 @@ func (m *model) loadWeights(w *backend.Weights) (err error) {
 			o: p.add(l.O), gate: p.add(l.Gate), up: p.add(l.Up), down: p.add(l.Down),
 		})
 	}
-	m.norm, m.output, m.embed = w.Norm, p.add(w.Output), w.Embed
+	m.output, m.embed = p.add(w.Output), w.Embed
 	m.tied = &w.Embed.Data[0] == &w.Output.Data[0]
 
 	if free := freeMemory(); int64(p.bytes) > free {
