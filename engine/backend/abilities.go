@@ -32,8 +32,8 @@ type PeakReader interface {
 }
 
 // Peaks asks about the newest len(Positions) queries, which a cache has kept. Each
-// takes its softmax over the entries that it would see in a Window, less those
-// whose position is outside Spans.
+// takes its softmax over the resident entries that lie in Spans, from the position
+// that Cache.Oldest gives for it and the layer's window, up to its own.
 type Peaks struct {
 	// Positions are those of the queries, oldest first.
 	Positions []int32

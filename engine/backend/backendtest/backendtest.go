@@ -66,7 +66,7 @@ func Run(t *testing.T, b backend.Backend) {
 	}
 	for _, shape := range append(slices.Clone(shapes), oddShape) {
 		t.Run(fmt.Sprintf("head%d_group%d", shape.HeadSize, shape.Heads/shape.KVHeads), func(t *testing.T) {
-			runChecks(load(t, b, shape, shape.Weights()), shapeChecks)
+			runChecks(load(t, b, shape, shape.Weights()), slices.Concat(shapeChecks, abilityChecks))
 		})
 	}
 	runChecks(load(t, b, shapes[0], shapes[0].Weights()), singleChecks)

@@ -42,6 +42,8 @@ type lane struct {
 	memory *memory
 	// next is the position of the next token, and shift what its rotation lags by.
 	next, shift, step int
+	// sparse applies to the lane's decode steps.
+	sparse backend.Sparse
 }
 
 func (r *rig) newLane(t backend.Type, exact bool, signals backend.Signals) *lane {
@@ -152,7 +154,7 @@ func (r *rig) forward(feeds ...feed) []backend.Output {
 		segments[i] = backend.Segment{Cache: &f.cache.Cache, Tokens: tokens, Rotary: f.next - f.shift, Predict: f.predict}
 		if f.decode {
 			f.step++
-			segments[i].Step = f.step
+			segments[i].Step, segments[i].Sparse = f.step, f.sparse
 		}
 	}
 	outputs, err := r.model.Forward(segments)
@@ -175,6 +177,7 @@ func (r *rig) forward(feeds ...feed) []backend.Output {
 func (l *lane) follow(s backend.Segment, out *backend.Output) {
 	l.Helper()
 	var logits []float64
+	l.memory.sparse = s.Sparse
 	for i, token := range s.Tokens {
 		logits = l.oracle.feed(l.memory, token, int32(l.next+i), s.Rotary+i)
 	}

@@ -22,6 +22,8 @@ type memory struct {
 	heads [][]entry
 	// queries is [layer][token], each with all its heads.
 	queries [][][]float64
+	// sparse applies to the token being fed.
+	sparse backend.Sparse
 }
 
 type entry struct {
@@ -156,7 +158,11 @@ func (o *oracle) feed(m *memory, token, position int32, rotary int) []float64 {
 		for kv := range c.KVHeads {
 			head, from, to := &m.heads[layer*c.KVHeads+kv], kv*c.HeadSize, (kv+1)*c.HeadSize
 			*head = append(*head, entry{position: position, key: rounded(m.Type, k[from:to]), value: rounded(m.Type, v[from:to])})
-			attended = append(attended, o.attend(*head, o.scores(*head, q, kv))...)
+			scores := o.scores(*head, q, kv)
+			if m.sparse.Pages > 0 && layer >= m.sparse.FirstLayer && c.Block(layer).Window == 0 {
+				o.passOver(scores, *head, q, kv, m.sparse.Pages)
+			}
+			attended = append(attended, o.attend(*head, scores)...)
 		}
 		addScaled(x, o.project(l.O, attended, nil), 1)
 

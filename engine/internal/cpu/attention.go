@@ -114,6 +114,8 @@ func (m *model) planSpans() {
 		g := &p.groups[i]
 		from, size := g.held, m.tileTokens()
 		switch s := &p.segments[g.segment]; {
+		case m.isSparse(g):
+			from, size = 0, g.slots
 		case s.Step != 0:
 			from, size = 0, blockSlots
 		case p.layer == m.Layers-1 && !s.Cache.Signals.Sum:
@@ -171,10 +173,14 @@ func (m *model) biased(rows kernel.Rows, r, head int, bias []float32) []float32 
 func (w *worker) attendSpans(int) {
 	p := &w.pass
 	for span := p.claimSpan(); span != nil; {
-		if g := &p.groups[span.group]; p.segments[g.segment].Step == 0 {
+		switch g := &p.groups[span.group]; {
+		case p.segments[g.segment].Step == 0:
 			w.attendTokens(g, span.from, span.to)
 			span = p.claimSpan()
-		} else {
+		case w.isSparse(g):
+			w.attendSparsely(g)
+			span = p.claimSpan()
+		default:
 			span = w.attendBlock(g, span.from, span.to)
 		}
 	}

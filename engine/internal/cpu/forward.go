@@ -57,6 +57,9 @@ type scratch struct {
 	halves                   []uint16
 	scales, decoded          []float32
 	spare, candidates        []float32
+	// chosen numbers the pages that a sparse query attends to, and chosenPages names them.
+	chosen      []int
+	chosenPages []backend.Page
 }
 
 func (m *model) Forward(segments []backend.Segment) ([]backend.Output, error) {

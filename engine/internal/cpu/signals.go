@@ -10,6 +10,8 @@ import (
 // state is what a cache keeps in its Device field.
 type state struct {
 	heads []columns
+	// bounds has an item for each head. Only sparse attention fills them.
+	bounds []pageBounds
 	// queries is [layer][ring][head][dimension], already multiplied by the layer's
 	// scale. The n-th token that the cache was fed is at n modulo the ring.
 	queries []float32
@@ -33,6 +35,7 @@ func (m *model) stateOf(c *backend.Cache) *state {
 	}
 	s := &state{
 		heads:    make([]columns, len(c.Heads)),
+		bounds:   make([]pageBounds, len(c.Heads)),
 		queries:  make([]float32, m.Layers*c.Signals.Queries*m.Heads*m.HeadSize),
 		nanLayer: m.Layers,
 	}

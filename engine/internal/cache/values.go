@@ -1,0 +1,16 @@
+package cache
+
+import "kvlab/engine/backend"
+
+// SetValues overwrites the values in some slots. The device must be a backend.ValueWriter.
+func (c *Cache) SetValues(slots []backend.Slot, values []float32) error {
+	for _, at := range slots {
+		if err := c.own(&c.Heads[at.Head], int(at.Slot)); err != nil {
+			return err
+		}
+	}
+	if err := c.flushCopies(); err != nil {
+		return err
+	}
+	return c.pool.Device.(backend.ValueWriter).SetValues(&c.Cache, slots, values)
+}
