@@ -21,7 +21,8 @@ var hubID = regexp.MustCompile(`^(\w[\w.-]*/)?\w[\w.-]*$`)
 
 // allowModel returns the model that a client's name stands for.
 func (s *Server) allowModel(name string) (string, error) {
-	if name = strings.TrimSpace(name); name == "" {
+	name = strings.TrimSpace(name)
+	if name == "" {
 		return s.options.Model, nil
 	}
 	listed := s.listedModels()
@@ -205,7 +206,8 @@ func (s *Server) allowPrompt(tokenizer *engine.Tokenizer, spec experiment.Spec) 
 	const chunkBytes, perCut = 16 << 10, 16
 	tokens := 0
 	for chunk := range slices.Chunk(text, chunkBytes) {
-		if tokens += len(tokenizer.Encode(string(chunk))) - perCut; tokens > s.limits.PromptTokens {
+		tokens += len(tokenizer.Encode(string(chunk))) - perCut
+		if tokens > s.limits.PromptTokens {
 			return protocol.Problemf(protocol.CodeTooLarge, "the prompt has more tokens than this server's limit of %d; shorten it", s.limits.PromptTokens)
 		}
 	}

@@ -27,7 +27,7 @@ func (s *Server) startExperiment(c *socket, spec experiment.Spec) (link string, 
 	return s.start(c, run, s.asked(run.Kind, spec), func(t *task) error { return s.runExperiment(t, &c.runs, spec) })
 }
 
-func (s *Server) runExperiment(t *task, c *customer, spec experiment.Spec) error {
+func (s *Server) runExperiment(t *task, c *queueClient, spec experiment.Spec) error {
 	job, release, err := s.prepare(t.ctx, spec, t.report)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (s *Server) prepare(ctx context.Context, spec experiment.Spec, report func(
 
 func (s *Server) prepareOn(ctx context.Context, model *engine.Model, spec experiment.Spec) (job *engine.Job, err error) {
 	err = safely(func() error {
-		return s.heavily(ctx, func() (err error) {
+		return s.limitCostly(ctx, func() (err error) {
 			if err := s.allowPrompt(model.Tokenizer(), spec); err != nil {
 				return err
 			}
@@ -87,7 +87,7 @@ func (s *Server) prepareOn(ctx context.Context, model *engine.Model, spec experi
 }
 
 // runJob waits for its turn. The engine then admits the job when there is memory for it.
-func (s *Server) runJob(ctx context.Context, c *customer, job *engine.Job, o engine.RunOptions) (*experiment.Result, error) {
+func (s *Server) runJob(ctx context.Context, c *queueClient, job *engine.Job, o engine.RunOptions) (*experiment.Result, error) {
 	release, err := s.queue.acquire(ctx, c, 1, o.Progress)
 	if err != nil {
 		return nil, err
@@ -118,7 +118,8 @@ func shorten(text string) string {
 	const longest = 80
 	var runes []rune
 	for word := range strings.FieldsSeq(text) {
-		if runes = append(append(runes, []rune(word)...), ' '); len(runes) > longest+1 {
+		runes = append(append(runes, []rune(word)...), ' ')
+		if len(runes) > longest+1 {
 			return strings.TrimSpace(string(runes[:longest-1])) + "…"
 		}
 	}

@@ -113,7 +113,8 @@ func (ms *models) load(ctx context.Context, name string, m *sharedModel) {
 		return err
 	})
 	ms.change(func() {
-		if m.model, m.err = model, err; err != nil {
+		m.model, m.err = model, err
+		if err != nil {
 			delete(ms.byName, name) // the next run tries again
 		}
 	})
@@ -131,7 +132,8 @@ func (ms *models) release(m *sharedModel) {
 		return
 	}
 	ms.change(func() {
-		if m.users--; m.users == 0 {
+		m.users--
+		if m.users == 0 {
 			m.abort()
 		}
 	})

@@ -20,15 +20,15 @@ type queue struct {
 	moved       signal
 }
 
-// customer is what a queue remembers of a client.
-type customer struct{ nextRound int }
+// queueClient is what a queue remembers of a client.
+type queueClient struct{ nextRound int }
 
 type ticket struct{ round int }
 
 func newQueue(slots int) *queue { return &queue{slots: slots, free: slots} }
 
 // acquire waits for so many slots, and reports each new place in the queue.
-func (q *queue) acquire(ctx context.Context, c *customer, slots int, report func(experiment.Progress)) (release func(), err error) {
+func (q *queue) acquire(ctx context.Context, c *queueClient, slots int, report func(experiment.Progress)) (release func(), err error) {
 	t := q.join(c)
 	var reported experiment.Progress
 	for {
@@ -47,7 +47,7 @@ func (q *queue) acquire(ctx context.Context, c *customer, slots int, report func
 	}
 }
 
-func (q *queue) join(c *customer) *ticket {
+func (q *queue) join(c *queueClient) *ticket {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	t := &ticket{round: max(q.round, c.nextRound)}

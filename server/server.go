@@ -93,13 +93,13 @@ type Server struct {
 	store     *store.Store
 	guard     *guard
 	models    *models
-	notebooks *shelf
+	notebooks *notebookFolder
 	metrics   *metrics
 	routes    *http.ServeMux
 	// Studies have a queue of their own, so that none holds up a notebook.
 	queue, studyQueue *queue
-	// heavy bounds the requests that tokenize, or compute views or exports.
-	heavy chan struct{}
+	// costly bounds the requests that tokenize, or compute views or exports.
+	costly chan struct{}
 
 	// work ends runs, and open ends sockets.
 	work, open context.Context
@@ -108,10 +108,15 @@ type Server struct {
 	// working counts admitted work, streaming the streams that report on it, and connected the sockets.
 	working, streaming, connected group
 
-	// books is held while the store and tasks disagree on which runs exist.
-	books sync.Mutex
-	mu    sync.Mutex
-	tasks map[store.RunID]*task
+	// runList is held while the store and tasks disagree on which runs exist.
+	runList sync.Mutex
+	mu      sync.Mutex
+	tasks   map[store.RunID]*task
+
+	// followed has the runs that streams are following, and encoded the JSON of the
+	// plans and results that they are sending.
+	followed shared[store.RunID, followed]
+	encoded  shared[any, []byte]
 
 	closed func() error
 }
@@ -128,7 +133,7 @@ func New(o Options) (_ *Server, err error) {
 	if o.Engine.Backend == nil {
 		o.Engine.Backend = engine.CPU(0)
 	}
-	s := &Server{options: o, log: cmp.Or(o.Logger, slog.Default()), heavy: make(chan struct{}, 4), tasks: map[store.RunID]*task{}}
+	s := &Server{options: o, log: cmp.Or(o.Logger, slog.Default()), costly: make(chan struct{}, 4), tasks: map[store.RunID]*task{}}
 	if s.limits, err = withDefaults(o.Limits); err != nil {
 		return nil, err
 	}
@@ -151,7 +156,7 @@ func New(o Options) (_ *Server, err error) {
 		return nil, errors.Join(err, s.store.Close())
 	}
 	s.models = newModels(o.Engine)
-	s.notebooks = &shelf{dir: cmp.Or(o.Notebooks, filepath.Join(o.Data, "notebooks"))}
+	s.notebooks = &notebookFolder{dir: cmp.Or(o.Notebooks, filepath.Join(o.Data, "notebooks"))}
 	s.queue, s.studyQueue = newQueue(s.limits.Running), newQueue(1)
 	s.work, s.stopWork = context.WithCancelCause(context.Background())
 	s.open, s.hangUp = context.WithCancel(context.Background())
@@ -186,11 +191,11 @@ func (s *Server) admit() error {
 	return s.working.enter(s.limits.Running+s.limits.Queue, "the queue is full, with %d runs under way or waiting; try again when some have ended")
 }
 
-// heavily waits for a turn, so that many requests at once cannot exhaust memory.
-func (s *Server) heavily(ctx context.Context, do func() error) error {
+// limitCostly waits for a turn, so that many requests at once cannot exhaust memory.
+func (s *Server) limitCostly(ctx context.Context, do func() error) error {
 	select {
-	case s.heavy <- struct{}{}:
-		defer func() { <-s.heavy }()
+	case s.costly <- struct{}{}:
+		defer func() { <-s.costly }()
 		return do()
 	case <-ctx.Done():
 		return context.Cause(ctx)

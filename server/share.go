@@ -37,8 +37,8 @@ func (s *Server) share(r *http.Request) (protocol.Link, error) {
 }
 
 func (s *Server) revoke(r *http.Request) error {
-	s.books.Lock()
-	defer s.books.Unlock()
+	s.runList.Lock()
+	defer s.runList.Unlock()
 	// A link that is gone could never cancel its run, so it must not keep others from doing so.
 	if _, t, _ := s.resolve(arg(r)); t != nil {
 		delete(t.owners, arg(r))
@@ -79,7 +79,7 @@ func (s *Server) serveExportShare(w http.ResponseWriter, r *http.Request) error 
 // export builds the whole file first, so that a failure is an answer and not half a download.
 func (s *Server) export(w http.ResponseWriter, r *http.Request, link protocol.Link, contentType string) error {
 	var archive, page bytes.Buffer
-	err := s.heavily(r.Context(), func() error {
+	err := s.limitCostly(r.Context(), func() error {
 		bundle, err := s.store.Bundle(link)
 		if err != nil {
 			return err

@@ -1,8 +1,10 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"math"
 	"net/http"
@@ -31,7 +33,7 @@ type socket struct {
 	server *Server
 	conn   *websocket.Conn
 	// runs and studies are the client's standing in the two queues.
-	runs, studies customer
+	runs, studies queueClient
 	// started counts its runs that have not ended, those whose streams it has left too.
 	started group
 
@@ -113,18 +115,53 @@ func (c *socket) control(kind int, data []byte) {
 	_ = c.conn.WriteControl(kind, data, time.Now().Add(time.Second))
 }
 
+// send writes a frame. A plan or a result may take megabytes, so the streams that are
+// sending the same one share its JSON.
 func (c *socket) send(f protocol.Frame) error {
+	var key string
+	var large any
+	switch {
+	case f.Plan != nil:
+		key, large, f.Plan = "plan", f.Plan, nil
+	case f.Result != nil:
+		key, large, f.Result = "result", f.Result, nil
+	}
 	data, err := json.Marshal(f)
 	if err != nil {
 		return err
 	}
+	if large == nil {
+		return c.write(data)
+	}
+	value, release, err := c.server.encoded.hold(large, func() ([]byte, error) { return json.Marshal(large) })
+	defer release()
+	if err != nil {
+		return err
+	}
+	opening := fmt.Appendf(bytes.TrimSuffix(data, []byte("}")), ",%q:", key)
+	return c.write(opening, value, []byte("}"))
+}
+
+// write sends pieces as one message, and closes the socket if it cannot.
+func (c *socket) write(pieces ...[]byte) (err error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
+	defer func() {
+		if err != nil {
+			_ = c.conn.Close()
+		}
+	}()
 	_ = c.conn.SetWriteDeadline(time.Now().Add(writeTime)) // it only notes the time
-	if err = c.conn.WriteMessage(websocket.TextMessage, data); err != nil {
-		_ = c.conn.Close()
+	w, err := c.conn.NextWriter(websocket.TextMessage)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, piece := range pieces {
+		if _, err := w.Write(piece); err != nil {
+			return err
+		}
+	}
+	return w.Close()
 }
 
 // dispatch opens a stream for a request, or ends one. Ending is never too fast: its

@@ -114,7 +114,10 @@ func (st *stream) relay(accepted protocol.Frame, id store.RunID, detail bool) (p
 
 // relayRun returns when the link's run has ended or has been merged into another.
 func (st *stream) relayRun(link string, detail bool) (snapshot, error) {
-	now, t, err := st.server.find(link)
+	run, release, err := st.server.follow(link)
+	// The stream's last frame has the run's result, so it holds the run to its own end.
+	context.AfterFunc(st.ctx, release)
+	now, t := run.snapshot, run.task
 	var changed <-chan struct{}
 	var reader *recording.Reader
 	for err == nil {

@@ -158,7 +158,7 @@ func (s *Server) runStudy(t *task, c *socket, spec study.Spec) error {
 }
 
 func (s *Server) studyOptions(t *task) study.Options {
-	var timings customer
+	var timings queueClient
 	return study.Options{
 		Progress: func(p study.Progress) {
 			t.change(func(now *snapshot) {

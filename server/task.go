@@ -18,7 +18,7 @@ type task struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	ended  chan struct{}
-	// key and owners, the links that still want the result, are guarded by Server.books.
+	// key and owners, the links that still want the result, are guarded by Server.runList.
 	key    string
 	owners map[string]bool
 
@@ -66,8 +66,8 @@ func (s *Server) start(c *socket, run protocol.Run, asked string, work func(*tas
 		c.started.leave()
 		return "", 0, err
 	}
-	s.books.Lock()
-	defer s.books.Unlock()
+	s.runList.Lock()
+	defer s.runList.Unlock()
 	run.State, run.Created = protocol.StateRunning, time.Now().UTC().Truncate(time.Millisecond)
 	if id, link, err = s.store.Create(run, asked); err != nil {
 		s.working.leave()
@@ -124,8 +124,11 @@ func (s *Server) finish(t *task, err error) {
 // claim makes a task the one that computes a key. If another is doing so or has
 // done so, that one gets the task's links, and the error is errMerged.
 func (s *Server) claim(t *task, key string) error {
-	s.books.Lock()
-	defer s.books.Unlock()
+	if err := s.replaceDamaged(t, key); err != nil {
+		return err
+	}
+	s.runList.Lock()
+	defer s.runList.Unlock()
 	if t.ctx.Err() != nil {
 		return context.Cause(t.ctx)
 	}
@@ -152,6 +155,22 @@ func (s *Server) claim(t *task, key string) error {
 	return errMerged
 }
 
+// replaceDamaged deletes the stored run of a key if it is damaged, and gives its links to the task.
+func (s *Server) replaceDamaged(t *task, key string) error {
+	stored, err := s.store.ByKey(key)
+	if err == nil {
+		err = s.limitCostly(t.ctx, func() error { return s.store.Verify(stored) })
+	}
+	switch {
+	case errors.Is(err, store.ErrDamaged):
+		s.log.Warn("a stored run is damaged, and is computed again", "run", stored)
+		return s.store.Merge(stored, t.id)
+	case errors.Is(err, store.ErrNotFound):
+		return nil
+	}
+	return err
+}
+
 func (s *Server) findTask(match func(*task) bool) *task {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,13 +190,14 @@ func (s *Server) resolve(link string) (store.RunID, *task, error) {
 
 // abandon stops a link's run unless another link waits for it. It returns the task, if it stopped one.
 func (s *Server) abandon(link string) *task {
-	s.books.Lock()
-	defer s.books.Unlock()
+	s.runList.Lock()
+	defer s.runList.Unlock()
 	_, t, _ := s.resolve(link)
 	if t == nil {
 		return nil
 	}
-	if delete(t.owners, link); len(t.owners) > 0 {
+	delete(t.owners, link)
+	if len(t.owners) > 0 {
 		return nil
 	}
 	t.cancel(errCancelled)
@@ -206,9 +226,9 @@ func (s *Server) find(link string) (snapshot, *task, error) {
 	now, t, err := s.tryFind(link)
 	if t == nil && (errors.Is(err, store.ErrNotFound) && now.id != 0 || now.Run.State == protocol.StateRunning) {
 		// The run was just being started or merged. Failing that, its end could not be stored.
-		s.books.Lock()
+		s.runList.Lock()
 		now, t, err = s.tryFind(link)
-		s.books.Unlock()
+		s.runList.Unlock()
 		if t == nil && now.Run.State == protocol.StateRunning {
 			now.Run.State = protocol.StateFailed
 			now.Run.Problem = protocol.Problemf(protocol.CodeDiskFull, "the end of this run could not be stored; free some disk space and run it again")
@@ -250,7 +270,7 @@ func (s *Server) view(ctx context.Context, link string, v protocol.View) (data [
 			r = now.Recording
 		}
 	}
-	err = s.heavily(ctx, func() error {
+	err = s.limitCostly(ctx, func() error {
 		data, err = r.View(v)
 		return err
 	})

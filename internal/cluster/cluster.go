@@ -7,8 +7,11 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"kvlab/engine/experiment"
 )
@@ -22,6 +25,9 @@ const (
 	DefaultLease = 15 * time.Second
 	// maxDeliveries keeps a job that kills its worker from killing every worker for ever.
 	maxDeliveries = 8
+	// maxMessage bounds a job or a result. JetStream's file store takes records of
+	// up to 32 MiB, with their subject and headers, whatever a server's max_payload.
+	maxMessage = 32<<20 - 4096
 
 	consumerName = "workers"
 	noticeKey    = "notice"
@@ -62,6 +68,18 @@ func (q queue) stream() string            { return "kvlab-jobs-" + string(q) }
 func (q queue) bucket() string            { return "kvlab-results-" + string(q) }
 func (q queue) owner() string             { return "kvlab.owner." + string(q) }
 func (q queue) subject(key string) string { return "kvlab.jobs." + string(q) + "." + key }
+
+// checkSize refuses a job or a result that the server cannot store.
+func checkSize(conn *nats.Conn, what string, size int) error {
+	const headerBytes = 256
+	switch allowed := int(conn.MaxPayload()); {
+	case size+headerBytes > maxMessage:
+		return fmt.Errorf("the %s takes %d bytes and JetStream stores at most 32 MiB; use shorter items, or fewer arms", what, size)
+	case size+headerBytes > allowed:
+		return fmt.Errorf("the %s takes %d bytes and the server allows %d; raise its max_payload", what, size, allowed)
+	}
+	return nil
+}
 
 // pause waits, and reports whether the context is still live.
 func pause(ctx context.Context, d time.Duration) bool {

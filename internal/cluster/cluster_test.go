@@ -269,3 +269,21 @@ func TestAnExistingServer(t *testing.T) {
 		t.Errorf("a wrong token gave %v", err)
 	}
 }
+
+func TestTheLargestJobIsStoredAndALargerOneRefused(t *testing.T) {
+	t.Parallel()
+	_, a := serve(t, "127.0.0.1:0", t.TempDir())
+	c, err := Coordinate(t.Context(), a, notice, time.Minute)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	work(t, a, func(_ context.Context, job []byte) ([]byte, error) { return fmt.Append(nil, len(job)), nil })
+	const largest = maxMessage - 256
+	if got, err := c.Do(t.Context(), strings.Repeat("k", 64), make([]byte, largest)); err != nil || string(got) != fmt.Sprint(largest) {
+		t.Errorf("the largest job gave %s, %v", got, err)
+	}
+	if _, err := c.Do(t.Context(), "larger", make([]byte, 33<<20)); err == nil || !strings.Contains(err.Error(), "at most 32 MiB") {
+		t.Errorf("a job of 33 MiB gave %v", err)
+	}
+}

@@ -147,6 +147,9 @@ func (c *Coordinator) watch(ctx context.Context) error {
 // Do queues a job and waits for a worker's result. The key is letters and digits,
 // and is the same for the same job. However often a job runs, Do returns one result.
 func (c *Coordinator) Do(ctx context.Context, key string, job []byte) ([]byte, error) {
+	if err := checkSize(c.conn, "job", len(job)); err != nil {
+		return nil, err
+	}
 	defer c.waiters.Delete(resultPrefix + key)
 	for {
 		wake := make(chan struct{})
@@ -157,8 +160,6 @@ func (c *Coordinator) Do(ctx context.Context, key string, job []byte) ([]byte, e
 			return nil, errors.New(r.Error)
 		case r != nil:
 			return r.Value, nil
-		case errors.Is(err, nats.ErrMaxPayload):
-			return nil, fmt.Errorf("the job takes %d bytes and the server allows %d; raise its max_payload", len(job), c.conn.MaxPayload())
 		case err != nil && !transient(err):
 			return nil, err
 		}

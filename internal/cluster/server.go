@@ -20,13 +20,9 @@ import (
 	"kvlab/engine/experiment"
 )
 
-const (
-	// minToken is the shortest token of an embedded server. Its public key derives
-	// from the token, so a short one could be found by trial.
-	minToken = 16
-	// maxMessage leaves room for the largest spec.
-	maxMessage = 48 << 20
-)
+// minToken is the shortest token of an embedded server. Its public key derives
+// from the token, so a short one could be found by trial.
+const minToken = 16
 
 // Server is a NATS server inside this process.
 type Server struct{ nats *server.Server }

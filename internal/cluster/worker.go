@@ -205,16 +205,16 @@ func (w *Worker) keep(msg jetstream.Msg) func() {
 
 // deliver stores a result unless one is there already, and outlasts a restart of the server.
 func (w *Worker) deliver(ctx context.Context, key string, r result) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	if err := checkSize(w.conn, "result", len(data)); err != nil && r.Value != nil {
+		return w.deliver(ctx, key, result{Error: err.Error()})
+	}
 	for {
-		data, err := json.Marshal(r)
-		if err != nil {
-			return err
-		}
-		switch _, err := w.bucket.Create(ctx, key, data); {
-		case errors.Is(err, nats.ErrMaxPayload) && r.Value != nil:
-			r = result{Error: fmt.Sprintf("the result takes %d bytes and the server allows %d; raise its max_payload",
-				len(data), w.conn.MaxPayload())}
-		case !transient(err) || !pause(ctx, 250*time.Millisecond):
+		_, err := w.bucket.Create(ctx, key, data)
+		if !transient(err) || !pause(ctx, 250*time.Millisecond) {
 			return ignore(err, jetstream.ErrKeyExists)
 		}
 	}

@@ -19,10 +19,11 @@ type Items struct {
 // Items returns the view for a study. With a run of 0 it can only be read.
 func (s *Store) Items(run RunID) *Items { return &Items{store: s, run: run, found: map[string]bool{}} }
 
-// Lookup returns a key's values, oldest first.
+// Lookup returns a key's values, oldest first. It leaves out those that are damaged,
+// so that the study computes them again.
 func (i *Items) Lookup(key string) ([]json.RawMessage, error) {
 	values, err := query(i.store, func(v *json.RawMessage) []any { return []any{(*[]byte)(v)} },
-		"SELECT value FROM items WHERE key = ? ORDER BY rowid", key)
+		"SELECT value FROM items WHERE key = ? AND sum = checksum(key, value) ORDER BY rowid", key)
 	if len(values) > 0 {
 		i.mu.Lock()
 		defer i.mu.Unlock()
@@ -33,8 +34,11 @@ func (i *Items) Lookup(key string) ([]json.RawMessage, error) {
 
 // Append adds a value to a key's list.
 func (i *Items) Append(key string, value json.RawMessage) error {
+	if err := i.store.checkRoom(len(value)); err != nil {
+		return err
+	}
 	return i.write(func(t *tx) {
-		t.exec("INSERT INTO items VALUES (?, ?)", key, []byte(value))
+		t.exec("INSERT INTO items VALUES (?, ?, ?)", key, []byte(value), checksum(key, value))
 		t.exec(insertUse, i.run, key)
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"kvlab/internal/recording"
@@ -42,11 +41,14 @@ func (s *Store) Create(run protocol.Run, asked string) (id RunID, link string, e
 	if err != nil {
 		return 0, "", err
 	}
+	if err := s.checkRoom(len(body)); err != nil {
+		return 0, "", err
+	}
 	link = newLinkID()
 	err = s.update(func(t *tx) {
 		t.scan(&id, "INSERT INTO runs (kind, state, created, model, title) VALUES (?, ?, ?, ?, ?) RETURNING id",
 			run.Kind, protocol.StateRunning, run.Created.UnixMilli(), run.Model, run.Title)
-		t.exec("INSERT INTO parts VALUES (?, ?, ?)", id, bodyPart, body)
+		t.put(id, map[string][]byte{bodyPart: body})
 		t.exec("INSERT INTO links (id, created, run, shared, asked) VALUES (?, ?, ?, 0, ?)", link, run.Created.UnixMilli(), id, asked)
 	})
 	return id, link, err
@@ -59,6 +61,9 @@ func (s *Store) Finish(id RunID, run protocol.Run, key string, parts recording.P
 		return err
 	}
 	if packed[bodyPart], err = packBody(run); err != nil {
+		return err
+	}
+	if err := s.checkRoom(totalBytes(packed)); err != nil {
 		return err
 	}
 	problem := cmp.Or(run.Problem, &protocol.Problem{})
@@ -77,6 +82,9 @@ func (s *Store) Fail(id RunID, problem *protocol.Problem) error {
 func (s *Store) AddParts(id RunID, parts recording.Parts) error {
 	packed, err := pack(parts)
 	if err != nil {
+		return err
+	}
+	if err := s.checkRoom(totalBytes(packed)); err != nil {
 		return err
 	}
 	return s.update(func(t *tx) {
@@ -102,9 +110,17 @@ func pack(parts recording.Parts) (map[string][]byte, error) {
 	return packed, err
 }
 
+func totalBytes(packed map[string][]byte) (n int) {
+	for _, data := range packed {
+		n += len(data)
+	}
+	return n
+}
+
 func (t *tx) put(id RunID, packed map[string][]byte) {
 	for name, data := range packed {
 		t.exec("INSERT OR REPLACE INTO parts VALUES (?, ?, ?)", id, name, data)
+		t.exec("INSERT OR REPLACE INTO sums VALUES (?, ?, ?)", id, name, checksum(name, data))
 	}
 }
 
@@ -143,20 +159,21 @@ func (s *Store) List(limit, offset int) ([]protocol.Summary, error) {
 func (s *Store) Run(id RunID) (run protocol.Run, err error) {
 	var summary protocol.Summary
 	var problem protocol.Problem
-	var body []byte
-	err = s.reader.QueryRow(selectSummary+", code, message, data FROM runs JOIN parts ON run = id WHERE id = ? AND name = ?", id, bodyPart).
-		Scan(append(summaryFields(&summary), &problem.Code, &problem.Message, &body)...)
+	err = s.reader.QueryRow(selectSummary+", code, message FROM runs WHERE id = ?", id).
+		Scan(append(summaryFields(&summary), &problem.Code, &problem.Message)...)
 	if err != nil {
 		return run, notFound(err)
 	}
-	if body, err = inflate(body); err != nil {
+	body, err := s.readPart(id, bodyPart)
+	if err != nil {
 		return run, err
 	}
 	if err := json.Unmarshal(body, &run); err != nil {
 		return run, fmt.Errorf("the stored run cannot be read: %s", err.Error())
 	}
 	summary.ID = ""
-	if run.Summary = summary; problem.Code != "" {
+	run.Summary = summary
+	if problem.Code != "" {
 		run.Problem = &problem
 	}
 	names, err := s.Parts(id).Names()
@@ -177,53 +194,9 @@ func (p storedParts) Names() ([]string, error) {
 }
 
 func (p storedParts) Part(name string) ([]byte, error) {
-	var data []byte
-	err := notFound(p.store.reader.QueryRow("SELECT data FROM parts WHERE run = ? AND name = ?", p.run, name).Scan(&data))
+	data, err := p.store.readPart(p.run, name)
 	if errors.Is(err, ErrNotFound) {
 		return nil, recording.ErrNotStored
-	} else if err != nil {
-		return nil, err
 	}
-	return inflate(data)
-}
-
-const deleteUnusedItems = "DELETE FROM items WHERE NOT EXISTS (SELECT 1 FROM uses WHERE key = items.key)"
-
-// Delete removes a run with its links, and overwrites its text.
-func (s *Store) Delete(id RunID) error {
-	return s.erase(func(t *tx) {
-		t.must("DELETE FROM runs WHERE id = ?", id)
-		t.exec(deleteUnusedItems)
-	})
-}
-
-// prunable has one parameter, a time. A run counts as new each time that it is asked for.
-const prunable = ` FROM runs WHERE state != 'running' AND NOT EXISTS (SELECT 1 FROM links WHERE run = runs.id AND (shared OR created >= ?))`
-
-// Prunable lists the runs that have ended, are not shared, and were last asked for before a time.
-func (s *Store) Prunable(before time.Time) ([]protocol.Summary, error) {
-	return query(s, summaryFields, selectSummary+prunable+" ORDER BY id DESC", before.UnixMilli())
-}
-
-// pruneBytes bounds one transaction of Prune. Overwriting goes through the log, so it
-// needs as much free disk as it deletes, and a disk that needs pruning has little.
-const pruneBytes = 1 << 20
-
-// Prune deletes those runs, oldest first, and counts them. If it fails, some may be gone.
-func (s *Store) Prune(before time.Time) (runs int64, err error) {
-	left, err := s.Prunable(before)
-	for slices.Reverse(left); len(left) > 0 && err == nil; {
-		var deleted int64
-		err = s.erase(func(t *tx) {
-			for size := int64(0); len(left) > 0 && size < pruneBytes; left = left[1:] {
-				size += left[0].Bytes
-				deleted += t.exec("DELETE"+prunable+" AND id = ("+selectRun+")", before.UnixMilli(), left[0].ID)
-			}
-			t.exec(deleteUnusedItems)
-		})
-		if err == nil {
-			runs += deleted
-		}
-	}
-	return runs, err
+	return data, err
 }

@@ -58,6 +58,18 @@ CREATE TABLE uses (
 	PRIMARY KEY (run, key)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX uses_key ON uses (key);
+`, `
+-- The checksums of parts have a table of their own, so that a lost part is noticed too.
+CREATE TABLE sums (
+	run  INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+	name TEXT NOT NULL,
+	sum  INTEGER NOT NULL,
+	PRIMARY KEY (run, name)
+) STRICT, WITHOUT ROWID;
+INSERT INTO sums SELECT run, name, checksum(name, data) FROM parts;
+
+ALTER TABLE items ADD COLUMN sum INTEGER NOT NULL DEFAULT 0;
+UPDATE items SET sum = checksum(key, value);
 `}
 
 func (s *Store) migrate(steps []string) error {
@@ -76,7 +88,7 @@ func (s *Store) migrate(steps []string) error {
 	case version == len(steps):
 		return nil
 	}
-	if _, err := s.writer.Exec(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental; PRAGMA journal_mode = wal", pageBytes)); err != nil {
+	if _, err := s.writer.Exec(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental", pageBytes)); err != nil {
 		return err
 	}
 	return s.update(func(t *tx) {

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/shirou/gopsutil/v4/disk"
 	"modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
 
@@ -63,7 +64,16 @@ func (s *Store) open(maxBytes int64) (err error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	pragmas := []string{"busy_timeout(10000)", "foreign_keys(1)", "synchronous(full)", "secure_delete(1)", "journal_size_limit(8388608)"}
+	// On macOS, only fullfsync gets bytes past the drive's own cache.
+	pragmas := []string{"busy_timeout(10000)", "foreign_keys(1)", "synchronous(full)", "fullfsync(1)", "secure_delete(1)",
+		"journal_size_limit(8388608)", fmt.Sprintf("wal_autocheckpoint(%d)", logPages)}
+	usage, err := disk.Usage(s.dir)
+	if err != nil {
+		return err
+	}
+	if usage.Free < logPages*pageBytes {
+		s.spendReserve() // opening takes a little room, and is the way to deleting
+	}
 	if maxBytes > 0 {
 		pragmas = append(pragmas, fmt.Sprintf("max_page_count(%d)", max(1, maxBytes/pageBytes)))
 	}
@@ -71,6 +81,12 @@ func (s *Store) open(maxBytes int64) (err error) {
 		return err
 	}
 	if err := s.migrate(migrations); err != nil {
+		return err
+	}
+	if _, err := s.writer.Exec("PRAGMA journal_mode = " + journalMode(usage.Fstype)); err != nil {
+		return err
+	}
+	if _, err := s.spareBytes(); err != nil {
 		return err
 	}
 	s.reader, err = s.connect(File, 4, "busy_timeout(10000)", "query_only(1)")
@@ -185,7 +201,8 @@ func (s *Store) update(change func(*tx)) error {
 	var t tx
 	if t.sql, t.err = s.writer.Begin(); t.err == nil {
 		defer func() { _ = t.sql.Rollback() }() // does nothing after a commit
-		if change(&t); t.err == nil {
+		change(&t)
+		if t.err == nil {
 			t.err = t.sql.Commit()
 		}
 	}
@@ -197,25 +214,6 @@ func (s *Store) update(change func(*tx)) error {
 
 func (s *Store) exec(query string, args ...any) error {
 	return s.update(func(t *tx) { t.exec(query, args...) })
-}
-
-// erase is update for a deletion. secure_delete zeroes the freed pages, but older
-// copies of them stay in the write-ahead log until it is emptied.
-func (s *Store) erase(change func(*tx)) error {
-	if err := s.update(change); errors.Is(err, errFull) {
-		return protocol.Problemf(protocol.CodeDiskFull,
-			"the server's disk is too full even to delete, which needs room for a moment; free a few MB of other files, or as much as the run takes, and try again")
-	} else if err != nil {
-		return err
-	}
-	if _, err := s.writer.Exec("PRAGMA incremental_vacuum"); err != nil && code(err) != codes.SQLITE_FULL {
-		return err
-	}
-	var busy, frames, moved int
-	if err := s.writer.QueryRow("PRAGMA wal_checkpoint(truncate)").Scan(&busy, &frames, &moved); err != nil || busy == 0 {
-		return err
-	}
-	return errors.New("it is deleted, but another program is reading the database, so a copy stays in its log until the next deletion")
 }
 
 // query gives one value for each row; fields says where the columns go.

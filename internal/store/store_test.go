@@ -158,7 +158,7 @@ func TestPruneKeepsWhatIsSharedNewOrRunning(t *testing.T) {
 	s, old := open(t, t.TempDir(), 0), time.Now().Add(-48*time.Hour)
 	for range 2 {
 		id, _ := add(t, s, "old", old)
-		check(t, s.AddParts(id, recording.Map{"ballast": noise(pruneBytes)}))
+		check(t, s.AddParts(id, recording.Map{"ballast": noise(1 << 20)}))
 	}
 	_, shared := add(t, s, "shared", old)
 	_, cell := add(t, s, "in a shared notebook", old)

@@ -25,8 +25,8 @@ const (
 	unfinishedSaving = ".kvlab-saving"
 )
 
-// shelf is a folder of notebook files, with the shipped ones behind it.
-type shelf struct {
+// notebookFolder is a folder of notebook files, with the shipped ones behind it.
+type notebookFolder struct {
 	dir string
 	// mu makes a check of a file and its change one act, as far as clients go.
 	mu sync.Mutex
@@ -45,9 +45,9 @@ func notebookFile(name string) (string, error) {
 	return stem + notebookSuffix, nil
 }
 
-func (s *shelf) path(file string) string { return filepath.Join(s.dir, file) }
+func (s *notebookFolder) path(file string) string { return filepath.Join(s.dir, file) }
 
-func (s *shelf) list() ([]protocol.Notebook, error) {
+func (s *notebookFolder) list() ([]protocol.Notebook, error) {
 	own, err := os.ReadDir(s.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -69,7 +69,7 @@ func (s *shelf) list() ([]protocol.Notebook, error) {
 	return list, nil
 }
 
-func (s *shelf) read(name string) (n protocol.Notebook, err error) {
+func (s *notebookFolder) read(name string) (n protocol.Notebook, err error) {
 	if n.Name, err = notebookFile(name); err != nil {
 		return n, err
 	}
@@ -105,13 +105,13 @@ func described(n protocol.Notebook, text string) (protocol.Notebook, error) {
 	return n, nil
 }
 
-func (s *shelf) taken(file string) bool {
+func (s *notebookFolder) taken(file string) bool {
 	_, own := os.Lstat(s.path(file))
 	_, shipped := fs.Stat(notebooks.Shipped(), file)
 	return own == nil || shipped == nil
 }
 
-func (s *shelf) create(_ string, body protocol.Notebook) (protocol.Notebook, error) {
+func (s *notebookFolder) create(_ string, body protocol.Notebook) (protocol.Notebook, error) {
 	file, err := notebookFile(cmp.Or(body.Name, "Untitled"))
 	if err != nil {
 		return body, err
@@ -124,7 +124,7 @@ func (s *shelf) create(_ string, body protocol.Notebook) (protocol.Notebook, err
 	return s.write(file, body.Text, func() error { return nil })
 }
 
-func (s *shelf) save(name string, body protocol.Notebook) (protocol.Notebook, error) {
+func (s *notebookFolder) save(name string, body protocol.Notebook) (protocol.Notebook, error) {
 	file, err := notebookFile(name)
 	if err != nil {
 		return body, err
@@ -145,7 +145,7 @@ func (s *shelf) save(name string, body protocol.Notebook) (protocol.Notebook, er
 
 // write leaves the old file or the whole new one, whenever the process dies. It asks
 // allow at the last moment, which leaves an editor the least time to slip in.
-func (s *shelf) write(file, text string, allow func() error) (protocol.Notebook, error) {
+func (s *notebookFolder) write(file, text string, allow func() error) (protocol.Notebook, error) {
 	if _, err := notebookFile(file); err != nil {
 		return protocol.Notebook{}, err
 	}
@@ -177,7 +177,7 @@ func (s *shelf) write(file, text string, allow func() error) (protocol.Notebook,
 	return n, s.move(unfinishedSaving, file)
 }
 
-func (s *shelf) move(from, to string) error {
+func (s *notebookFolder) move(from, to string) error {
 	if err := os.Rename(s.path(from), s.path(to)); err != nil {
 		return err
 	}
@@ -188,7 +188,7 @@ func (s *shelf) move(from, to string) error {
 	return nil
 }
 
-func (s *shelf) rename(name string, body protocol.Notebook) (protocol.Notebook, error) {
+func (s *notebookFolder) rename(name string, body protocol.Notebook) (protocol.Notebook, error) {
 	file, err := notebookFile(body.Name)
 	if err != nil {
 		return body, err
@@ -210,13 +210,13 @@ func (s *shelf) rename(name string, body protocol.Notebook) (protocol.Notebook, 
 }
 
 // sameFile is true of names that differ in letter case, on systems that ignore it.
-func (s *shelf) sameFile(a, b string) bool {
+func (s *notebookFolder) sameFile(a, b string) bool {
 	first, errA := os.Lstat(s.path(a))
 	second, errB := os.Lstat(s.path(b))
 	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
-func (s *shelf) remove(name string) error {
+func (s *notebookFolder) remove(name string) error {
 	file, err := notebookFile(name)
 	if err != nil {
 		return err
