@@ -160,17 +160,18 @@ func TestOneSocketCannotFillTheQueue(t *testing.T) {
 }
 
 func TestQueueTakesClientsInTurn(t *testing.T) {
-	q, customers, served := newQueue(1), map[rune]*queueClient{'a': {}, 'b': {}, 'c': {}}, make(chan rune, 9)
+	q, clients, served := newQueue(1), map[rune]*queueClient{'a': {}, 'b': {}, 'c': {}}, make(chan rune, 9)
 	release := must(q.acquire(t.Context(), &queueClient{}, 1, nil))(t)
 	gaveUp, giveUp := context.WithCancel(t.Context())
 	for i, name := range "aaaabbxcc" {
-		ctx, c := t.Context(), customers[name]
+		ctx, c := t.Context(), clients[name]
 		if name == 'x' {
 			ctx, c = gaveUp, &queueClient{}
 		}
 		go func() {
 			release, err := q.acquire(ctx, c, 1, ignoreProgress)
-			if served <- name; err == nil {
+			served <- name
+			if err == nil {
 				release()
 			}
 		}()

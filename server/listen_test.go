@@ -39,7 +39,7 @@ func TestListenWithTLSAndDrain(t *testing.T) {
 	if err != nil || len(result.Lanes[0].Tokens) != 300 || <-ended != nil {
 		t.Errorf("a run accepted before the signal ended in %v\n%s", err, log.text())
 	}
-	if files := must(os.ReadDir(o.Data))(t); len(files) != 2 {
+	if files := must(os.ReadDir(o.Data))(t); len(files) != 3 { // the database, its reserve and the lock
 		t.Errorf("a clean stop left %v", files)
 	}
 }

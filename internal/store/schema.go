@@ -70,6 +70,18 @@ INSERT INTO sums SELECT run, name, checksum(name, data) FROM parts;
 
 ALTER TABLE items ADD COLUMN sum INTEGER NOT NULL DEFAULT 0;
 UPDATE items SET sum = checksum(key, value);
+
+-- The watch over each served certificate.
+CREATE TABLE audits (
+	name        TEXT NOT NULL,
+	certificate TEXT NOT NULL,  -- its digest
+	state       TEXT NOT NULL,  -- an Audit as JSON
+	PRIMARY KEY (name, certificate)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE disagreements (
+	name TEXT NOT NULL,
+	link TEXT PRIMARY KEY REFERENCES links ON DELETE CASCADE ON UPDATE CASCADE
+) STRICT;
 `}
 
 func (s *Store) migrate(steps []string) error {
