@@ -25,6 +25,8 @@ var avx2 = set{
 	fetch:         avx2_fetch,
 	stream:        avx2_stream,
 	spin:          avx2_spin,
+	spread:        avx2_spread,
+	round:         avx2_round,
 	transpose:     avx2_transpose,
 	tiles: tileTable{
 		F32: {
@@ -112,6 +114,8 @@ func avx2_widenNibbles(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2_fetch(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2_stream(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2_spin(dst, x, y unsafe.Pointer, n, m int, a float32) float32
+func avx2_spread(dst, x, y unsafe.Pointer, n, m int, a float32) float32
+func avx2_round(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2_transpose(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2TileF32_1x1(t *Tile)
 func avx2TileF32_2x1(t *Tile)

@@ -667,6 +667,293 @@ next:
 	VZEROUPPER
 	RET
 
+// func avx2_spread(arguments [52]byte)
+// Requires: AVX, AVX2, FMA3
+TEXT ·avx2_spread(SB), NOSPLIT, $0-52
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	VBROADCASTSS a+40(FP), Y0
+	VXORPS       Y6, Y6, Y6
+	LEAQ         ·butterflySigns+0(SB), SI
+
+next:
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	VMOVUPS      64(CX), Y10
+	VMOVUPS      96(CX), Y11
+	VMOVUPS      128(CX), Y12
+	VMOVUPS      160(CX), Y13
+	VMOVUPS      192(CX), Y14
+	VMOVUPS      224(CX), Y15
+	VMOVUPS      (SI), Y1
+	VPSHUFD      $0xb1, Y8, Y7
+	VFMADD231PS  Y1, Y8, Y7
+	VPSHUFD      $0xb1, Y9, Y8
+	VFMADD231PS  Y1, Y9, Y8
+	VPSHUFD      $0xb1, Y10, Y9
+	VFMADD231PS  Y1, Y10, Y9
+	VPSHUFD      $0xb1, Y11, Y10
+	VFMADD231PS  Y1, Y11, Y10
+	VPSHUFD      $0xb1, Y12, Y11
+	VFMADD231PS  Y1, Y12, Y11
+	VPSHUFD      $0xb1, Y13, Y12
+	VFMADD231PS  Y1, Y13, Y12
+	VPSHUFD      $0xb1, Y14, Y13
+	VFMADD231PS  Y1, Y14, Y13
+	VPSHUFD      $0xb1, Y15, Y14
+	VFMADD231PS  Y1, Y15, Y14
+	VMOVUPS      32(SI), Y1
+	VPSHUFD      $0x4e, Y7, Y15
+	VFMADD231PS  Y1, Y7, Y15
+	VPSHUFD      $0x4e, Y8, Y7
+	VFMADD231PS  Y1, Y8, Y7
+	VPSHUFD      $0x4e, Y9, Y8
+	VFMADD231PS  Y1, Y9, Y8
+	VPSHUFD      $0x4e, Y10, Y9
+	VFMADD231PS  Y1, Y10, Y9
+	VPSHUFD      $0x4e, Y11, Y10
+	VFMADD231PS  Y1, Y11, Y10
+	VPSHUFD      $0x4e, Y12, Y11
+	VFMADD231PS  Y1, Y12, Y11
+	VPSHUFD      $0x4e, Y13, Y12
+	VFMADD231PS  Y1, Y13, Y12
+	VPSHUFD      $0x4e, Y14, Y13
+	VFMADD231PS  Y1, Y14, Y13
+	VMOVUPS      64(SI), Y1
+	VPERM2F128   $0x01, Y15, Y15, Y14
+	VFMADD231PS  Y1, Y15, Y14
+	VPERM2F128   $0x01, Y7, Y7, Y15
+	VFMADD231PS  Y1, Y7, Y15
+	VPERM2F128   $0x01, Y8, Y8, Y7
+	VFMADD231PS  Y1, Y8, Y7
+	VPERM2F128   $0x01, Y9, Y9, Y8
+	VFMADD231PS  Y1, Y9, Y8
+	VPERM2F128   $0x01, Y10, Y10, Y9
+	VFMADD231PS  Y1, Y10, Y9
+	VPERM2F128   $0x01, Y11, Y11, Y10
+	VFMADD231PS  Y1, Y11, Y10
+	VPERM2F128   $0x01, Y12, Y12, Y11
+	VFMADD231PS  Y1, Y12, Y11
+	VPERM2F128   $0x01, Y13, Y13, Y12
+	VFMADD231PS  Y1, Y13, Y12
+	VSUBPS       Y15, Y14, Y13
+	VADDPS       Y15, Y14, Y14
+	VSUBPS       Y8, Y7, Y15
+	VADDPS       Y8, Y7, Y7
+	VSUBPS       Y10, Y9, Y8
+	VADDPS       Y10, Y9, Y9
+	VSUBPS       Y12, Y11, Y10
+	VADDPS       Y12, Y11, Y11
+	VSUBPS       Y7, Y14, Y12
+	VADDPS       Y7, Y14, Y14
+	VSUBPS       Y15, Y13, Y7
+	VADDPS       Y15, Y13, Y13
+	VSUBPS       Y11, Y9, Y15
+	VADDPS       Y11, Y9, Y9
+	VSUBPS       Y10, Y8, Y11
+	VADDPS       Y10, Y8, Y8
+	VSUBPS       Y9, Y14, Y10
+	VADDPS       Y9, Y14, Y14
+	VSUBPS       Y8, Y13, Y9
+	VADDPS       Y8, Y13, Y13
+	VSUBPS       Y15, Y12, Y8
+	VADDPS       Y15, Y12, Y12
+	VSUBPS       Y11, Y7, Y15
+	VADDPS       Y11, Y7, Y7
+	VMOVUPS      Y14, (AX)
+	VMOVUPS      Y13, 32(AX)
+	VMOVUPS      Y12, 64(AX)
+	VMOVUPS      Y7, 96(AX)
+	VMOVUPS      Y10, 128(AX)
+	VMOVUPS      Y9, 160(AX)
+	VMOVUPS      Y8, 192(AX)
+	VMOVUPS      Y15, 224(AX)
+	VBROADCASTSS 96(SI), Y5
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VADDPS       Y12, Y14, Y1
+	VMULPS       Y0, Y1, Y1
+	VANDPS       Y5, Y1, Y1
+	VMAXPS       Y1, Y3, Y3
+	VANDPS       Y5, Y14, Y14
+	VMAXPS       Y14, Y3, Y3
+	VANDPS       Y5, Y12, Y12
+	VMAXPS       Y12, Y3, Y3
+	VMULPS       Y14, Y14, Y14
+	VMULPS       Y12, Y12, Y12
+	VADDPS       Y12, Y14, Y14
+	VPERM2F128   $0x01, Y14, Y14, Y1
+	VADDPS       Y1, Y14, Y14
+	VPSHUFD      $0x4e, Y14, Y1
+	VADDPS       Y1, Y14, Y14
+	VPSHUFD      $0xb1, Y14, Y1
+	VADDPS       Y1, Y14, Y14
+	VMAXPS       Y14, Y4, Y4
+	VADDPS       Y7, Y13, Y1
+	VMULPS       Y0, Y1, Y1
+	VANDPS       Y5, Y1, Y1
+	VMAXPS       Y1, Y3, Y3
+	VANDPS       Y5, Y13, Y13
+	VMAXPS       Y13, Y3, Y3
+	VANDPS       Y5, Y7, Y7
+	VMAXPS       Y7, Y3, Y3
+	VMULPS       Y13, Y13, Y13
+	VMULPS       Y7, Y7, Y7
+	VADDPS       Y7, Y13, Y13
+	VPERM2F128   $0x01, Y13, Y13, Y1
+	VADDPS       Y1, Y13, Y13
+	VPSHUFD      $0x4e, Y13, Y1
+	VADDPS       Y1, Y13, Y13
+	VPSHUFD      $0xb1, Y13, Y1
+	VADDPS       Y1, Y13, Y13
+	VMAXPS       Y13, Y4, Y4
+	VADDPS       Y8, Y10, Y1
+	VMULPS       Y0, Y1, Y1
+	VANDPS       Y5, Y1, Y1
+	VMAXPS       Y1, Y3, Y3
+	VANDPS       Y5, Y10, Y10
+	VMAXPS       Y10, Y3, Y3
+	VANDPS       Y5, Y8, Y8
+	VMAXPS       Y8, Y3, Y3
+	VMULPS       Y10, Y10, Y10
+	VMULPS       Y8, Y8, Y8
+	VADDPS       Y8, Y10, Y10
+	VPERM2F128   $0x01, Y10, Y10, Y1
+	VADDPS       Y1, Y10, Y10
+	VPSHUFD      $0x4e, Y10, Y1
+	VADDPS       Y1, Y10, Y10
+	VPSHUFD      $0xb1, Y10, Y1
+	VADDPS       Y1, Y10, Y10
+	VMAXPS       Y10, Y4, Y4
+	VADDPS       Y15, Y9, Y1
+	VMULPS       Y0, Y1, Y1
+	VANDPS       Y5, Y1, Y1
+	VMAXPS       Y1, Y3, Y3
+	VANDPS       Y5, Y9, Y9
+	VMAXPS       Y9, Y3, Y3
+	VANDPS       Y5, Y15, Y15
+	VMAXPS       Y15, Y3, Y3
+	VMULPS       Y9, Y9, Y9
+	VMULPS       Y15, Y15, Y15
+	VADDPS       Y15, Y9, Y9
+	VPERM2F128   $0x01, Y9, Y9, Y1
+	VADDPS       Y1, Y9, Y9
+	VPSHUFD      $0x4e, Y9, Y1
+	VADDPS       Y1, Y9, Y9
+	VPSHUFD      $0xb1, Y9, Y1
+	VADDPS       Y1, Y9, Y9
+	VMAXPS       Y9, Y4, Y4
+	VPERM2F128   $0x01, Y3, Y3, Y1
+	VMAXPS       Y1, Y3, Y3
+	VPSHUFD      $0x4e, Y3, Y1
+	VMAXPS       Y1, Y3, Y3
+	VPSHUFD      $0xb1, Y3, Y1
+	VMAXPS       Y1, Y3, Y3
+	VMOVSS       X3, (DX)
+	VMOVSS       X4, 4(DX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, CX
+	ADDQ         $+8, DX
+	SUBQ         $+64, BX
+	JG           next
+	VMOVSS       X6, ret+48(FP)
+	VZEROUPPER
+	RET
+
+// func avx2_round(arguments [52]byte)
+// Requires: AVX, AVX2
+TEXT ·avx2_round(SB), NOSPLIT, $0-52
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	VBROADCASTSS a+40(FP), Y0
+	VXORPS       Y6, Y6, Y6
+	MOVQ         m+32(FP), SI
+	LEAQ         ·byteOffsets+0(SB), DI
+	VBROADCASTSS (DI), Y7
+
+next:
+	VBROADCASTSS (DX), Y0
+	VXORPS       Y8, Y8, Y8
+	VMOVUPS      (CX), Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMOVUPS      64(CX), Y2
+	VMULPS       Y0, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMOVUPS      128(CX), Y3
+	VMULPS       Y0, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VMOVUPS      192(CX), Y4
+	VMULPS       Y0, Y4, Y4
+	VCVTPS2DQ    Y4, Y4
+	VPADDD       Y4, Y3, Y5
+	VPSLLD       $0x10, Y5, Y5
+	VPADDD       Y1, Y8, Y8
+	VPADDD       Y2, Y8, Y8
+	VPADDD       Y5, Y8, Y8
+	VPADDD       Y7, Y1, Y1
+	VPSLLD       $0x08, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPSLLD       $0x10, Y3, Y3
+	VPADDD       Y3, Y1, Y1
+	VPSLLD       $0x18, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VXORPS       Y7, Y1, Y1
+	VMOVUPS      Y1, (AX)
+	VPERM2F128   $0x01, Y8, Y8, Y1
+	VPADDD       Y1, Y8, Y8
+	VPSHUFD      $0x4e, Y8, Y1
+	VPADDD       Y1, Y8, Y8
+	VPSHUFD      $0xb1, Y8, Y1
+	VPADDD       Y1, Y8, Y8
+	VMOVSS       X8, 64(AX)
+	VXORPS       Y8, Y8, Y8
+	VMOVUPS      32(CX), Y1
+	VMULPS       Y0, Y1, Y1
+	VCVTPS2DQ    Y1, Y1
+	VMOVUPS      96(CX), Y2
+	VMULPS       Y0, Y2, Y2
+	VCVTPS2DQ    Y2, Y2
+	VMOVUPS      160(CX), Y3
+	VMULPS       Y0, Y3, Y3
+	VCVTPS2DQ    Y3, Y3
+	VMOVUPS      224(CX), Y4
+	VMULPS       Y0, Y4, Y4
+	VCVTPS2DQ    Y4, Y4
+	VPADDD       Y4, Y3, Y5
+	VPSLLD       $0x10, Y5, Y5
+	VPADDD       Y1, Y8, Y8
+	VPADDD       Y2, Y8, Y8
+	VPADDD       Y5, Y8, Y8
+	VPADDD       Y7, Y1, Y1
+	VPSLLD       $0x08, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPSLLD       $0x10, Y3, Y3
+	VPADDD       Y3, Y1, Y1
+	VPSLLD       $0x18, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VXORPS       Y7, Y1, Y1
+	VMOVUPS      Y1, 32(AX)
+	VPERM2F128   $0x01, Y8, Y8, Y1
+	VPADDD       Y1, Y8, Y8
+	VPSHUFD      $0x4e, Y8, Y1
+	VPADDD       Y1, Y8, Y8
+	VPSHUFD      $0xb1, Y8, Y1
+	VPADDD       Y1, Y8, Y8
+	VMOVSS       X8, 68(AX)
+	ADDQ         SI, AX
+	ADDQ         $+256, CX
+	ADDQ         $+8, DX
+	SUBQ         $+64, BX
+	JG           next
+	VMOVSS       X6, ret+48(FP)
+	VZEROUPPER
+	RET
+
 // func avx2_transpose(arguments [52]byte)
 // Requires: AVX
 TEXT ·avx2_transpose(SB), NOSPLIT, $0-52

@@ -24,6 +24,8 @@ var avx512 = set{
 	fetch:         avx512_fetch,
 	stream:        avx512_stream,
 	spin:          avx512_spin,
+	spread:        avx2_spread,
+	round:         avx2_round,
 	transpose:     avx512_transpose,
 	tiles: tileTable{
 		F32: {

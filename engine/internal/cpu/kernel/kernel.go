@@ -43,6 +43,8 @@ type set struct {
 	dots, sum, largest, exp, swiGLU                     vectorKernel
 	widenHalves, narrowHalves, widenBytes, widenNibbles vectorKernel
 	fetch, stream, spin                                 vectorKernel
+	// spread and round take whole groups.
+	spread, round vectorKernel
 	// transpose, which may be nil, is transposeWords on a multiple of four words.
 	transpose vectorKernel
 }

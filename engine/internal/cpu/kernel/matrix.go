@@ -187,13 +187,23 @@ func (t *Tile) pace(passes, panelBytes int) (share int) {
 
 // Widen converts a row of a little-endian matrix that is not packed.
 func Widen(dst []float32, f Format, row []byte) {
-	for k := range dst {
-		switch f {
-		case F32:
+	switch f {
+	case F32:
+		for k := range dst {
 			dst[k] = math.Float32frombits(binary.LittleEndian.Uint32(row[4*k:]))
-		case F16:
+		}
+	case F16:
+		for k := range dst {
 			dst[k] = FromHalf(binary.LittleEndian.Uint16(row[2*k:]))
-		case BF16:
+		}
+	case BF16:
+		// Four at a time, as this is much of the time that rounding a model takes.
+		for ; len(dst) >= 4 && len(row) >= 8; dst, row = dst[4:], row[8:] {
+			low, high := binary.LittleEndian.Uint32(row), binary.LittleEndian.Uint32(row[4:])
+			dst[0], dst[1] = math.Float32frombits(low<<16), math.Float32frombits(low&^0xffff)
+			dst[2], dst[3] = math.Float32frombits(high<<16), math.Float32frombits(high&^0xffff)
+		}
+		for k := range dst {
 			dst[k] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(row[2*k:])) << 16)
 		}
 	}

@@ -12,3 +12,23 @@ func native() []*set {
 	}
 	return []*set{&avx2}
 }
+
+var (
+	avx512VNNIBytes = byteSet{"AVX-512 VNNI", byteOffsets, avx512vnniTiles}
+	avxVNNIBytes    = byteSet{"AVX-VNNI", byteOffsets, avxvnniTiles}
+	avx2Bytes       = byteSet{"AVX2", byteOffsets, avx2q8Tiles}
+)
+
+// nativeBytes lists the 8-bit tiles that this processor runs beside a set, fastest first.
+func nativeBytes(s *set) (list []*byteSet) {
+	if s == &plain {
+		return nil
+	}
+	if s == &avx512 && cpu.X86.HasAVX512VNNI {
+		list = append(list, &avx512VNNIBytes)
+	}
+	if cpu.X86.HasAVXVNNI {
+		list = append(list, &avxVNNIBytes)
+	}
+	return append(list, &avx2Bytes)
+}

@@ -3,3 +3,5 @@
 package kernel
 
 func native() []*set { return nil }
+
+func nativeBytes(*set) []*byteSet { return nil }

@@ -24,6 +24,8 @@ var neon = set{
 	fetch:         neon_fetch,
 	stream:        neon_stream,
 	spin:          neon_spin,
+	spread:        neon_spread,
+	round:         neon_round,
 	tiles: tileTable{
 		F32: {
 			1: {
@@ -90,6 +92,8 @@ func neon_widenNibbles(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func neon_fetch(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func neon_stream(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func neon_spin(dst, x, y unsafe.Pointer, n, m int, a float32) float32
+func neon_spread(dst, x, y unsafe.Pointer, n, m int, a float32) float32
+func neon_round(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func neonTileF32_1x1(t *Tile)
 func neonTileF32_2x1(t *Tile)
 func neonTileF32_3x1(t *Tile)

@@ -12,7 +12,7 @@ var plain = set{
 	scale: scale, addScaled: addScaled, product: product, repeatProduct: repeatProduct, rotate: rotate,
 	dots: dots, sum: sum, largest: largest, exp: exp, swiGLU: swiGLU,
 	widenHalves: widenHalves, narrowHalves: narrowHalves, widenBytes: widenBytes, widenNibbles: widenNibbles,
-	fetch: fetch, stream: stream, spin: spin,
+	fetch: fetch, stream: stream, spin: spin, spread: spread, round: round,
 	tiles: tileTable{F32: {1: plainTiles(F32)}, F16: {1: plainTiles(F16)}, BF16: {1: plainTiles(BF16)}},
 }
 

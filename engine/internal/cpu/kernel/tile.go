@@ -61,6 +61,8 @@ type Tile struct {
 	// and those that the gaps lead to from there. Then next moves on by stride.
 	next, stride int
 	gaps         [streams - 1]int
+	// aside is where an 8-bit tile may keep its sums for a while.
+	aside *[asideWords]int32
 
 	// The last Blend prefetched the keys of so many pages, the first at the address expected.
 	announced, expected int

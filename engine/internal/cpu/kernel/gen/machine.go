@@ -32,6 +32,8 @@ const (
 	smaller
 	and
 	xor
+	// addInt adds 32-bit integers.
+	addInt
 )
 
 // machine is what the kernels need of an instruction set. Targets come first.
@@ -65,6 +67,7 @@ type machine interface {
 	// rows addresses n rows a stride apart. Advancing all cursors moves along them.
 	rows(first, stride word, n int) (rows []addr, cursors []word)
 	prefetch(base, distance word)
+	prefetchAt(a addr)
 
 	load(dst vec, a addr)
 	store(a addr, src vec)
@@ -79,9 +82,15 @@ type machine interface {
 	apply(o op, dst, a, b vec)
 	// mulAdd adds a*b to dst, rounding once.
 	mulAdd(dst, a, b vec)
+	// accumulate adds a*b to memory, rounding once. It destroys a, and may use spare.
+	accumulate(dst addr, a, b, spare vec)
+	// swap exchanges the lanes that are a distance apart, which is a power of two.
+	swap(dst, src vec, distance int)
 	shiftLeft(v vec, bits int)
 	shiftRightSigned(v vec, bits int)
 	toFloat(v vec)
+	// toInt rounds to the nearest, ties to even.
+	toInt(v vec)
 	// reduce folds all lanes of v into its first, by add or larger.
 	reduce(o op, v, spare vec)
 }

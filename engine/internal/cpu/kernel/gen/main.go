@@ -31,14 +31,19 @@ func main() {
 		{"avx512", "amd64", newX86(true)},
 		{"neon", "arm64", newNEON()},
 	} {
-		if err := t.write(); err != nil {
+		if err := t.write(t.emit()); err != nil {
+			log.Fatalf("%s: %v", t.set, err)
+		}
+	}
+	for _, t := range byteTargets() {
+		if err := t.write(t.emit()); err != nil {
 			log.Fatalf("%s: %v", t.set, err)
 		}
 	}
 }
 
-func (t target) write() error {
-	declarations, err := format.Source(t.emit())
+func (t target) write(source []byte) error {
+	declarations, err := format.Source(source)
 	if err != nil {
 		return err
 	}
@@ -86,6 +91,13 @@ func (t target) emit() []byte {
 	}
 	for _, k := range vectorKernels {
 		vector(k.name, k.emit)
+	}
+	for _, k := range roundingKernels {
+		if t.machine.lanes() > halfWords {
+			fmt.Fprintf(&table, "%s: avx2_%[1]s,\n", k.name)
+		} else {
+			vector(k.name, k.emit)
+		}
 	}
 	if m, ok := t.machine.(*x86); ok {
 		vector("transpose", func(k *kernel) { transpose(k, m) })

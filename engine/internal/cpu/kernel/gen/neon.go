@@ -106,6 +106,8 @@ func (m *neon) prefetch(base, distance word) {
 	m.emit("PRFM (R%d), PLDL2KEEP", scratch)
 }
 
+func (m *neon) prefetchAt(a addr) { m.emit("PRFM %d(R%d), PLDL2KEEP", a.offset, a.base) }
+
 func (m *neon) load(dst vec, a addr)       { m.emit("FMOVQ %d(R%d), F%d", a.offset, a.base, dst) }
 func (m *neon) store(a addr, src vec)      { m.emit("FMOVQ F%d, %d(R%d)", src, a.offset, a.base) }
 func (m *neon) storeFirst(a addr, src vec) { m.emit("FMOVS F%d, %d(R%d)", src, a.offset, a.base) }
@@ -140,12 +142,29 @@ var neonOps = [...]struct {
 }{
 	add: {"FADD", 0x4e20d400}, sub: {"FSUB", 0x4ea0d400}, mul: {"FMUL", 0x6e20dc00}, div: {"FDIV", 0x6e20fc00},
 	larger: {"FMAX", 0x4e20f400}, smaller: {"FMIN", 0x4ea0f400}, and: {"AND", 0x4e201c00}, xor: {"EOR", 0x6e201c00},
+	addInt: {"ADD", 0x4ea08400},
 }
 
 func (m *neon) apply(o op, dst, a, b vec) { m.binary(neonOps[o].name, neonOps[o].code, dst, a, b) }
 func (m *neon) mulAdd(dst, a, b vec)      { m.emit("VFMLA V%d.S4, V%d.S4, V%d.S4", b, a, dst) }
 func (m *neon) shiftLeft(v vec, bits int) { m.emit("VSHL $%d, V%d.S4, V%[2]d.S4", bits, v) }
 func (m *neon) toFloat(v vec)             { m.unary("SCVTF", 0x4e21d800, v, v) }
+
+func (m *neon) toInt(v vec) { m.unary("FCVTNS", 0x4e21a800, v, v) }
+
+func (m *neon) accumulate(dst addr, a, b, spare vec) {
+	m.load(spare, dst)
+	m.mulAdd(spare, a, b)
+	m.store(dst, spare)
+}
+
+func (m *neon) swap(dst, src vec, distance int) {
+	if distance == 2 {
+		m.emit("VEXT $8, V%d.B16, V%[1]d.B16, V%d.B16", src, dst)
+		return
+	}
+	m.emit("VREV64 V%d.S4, V%d.S4", src, dst)
+}
 
 func (m *neon) shiftRightSigned(v vec, bits int) {
 	m.unary(fmt.Sprintf("SSHR $%d,", bits), 0x4f000400|uint32(64-bits)<<16, v, v)

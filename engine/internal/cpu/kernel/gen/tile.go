@@ -13,7 +13,7 @@ var tileSignature = signature{declaration: "(t *Tile)", words: []string{"t"}}
 // tileFields names the words of a kernel.Tile.
 var tileFields = []string{
 	"dst", "dstStride", "x", "xStride", "runs", "offset0", "offset1", "offset2", "offset3",
-	"step", "depth", "run", "ahead", "drift", "add", "next", "stride", "gap0", "gap1", "gap2",
+	"step", "depth", "run", "ahead", "drift", "add", "next", "stride", "gap0", "gap1", "gap2", "aside",
 }
 
 // tile is one shape of the matrix kernel, which kernel.Tile describes.

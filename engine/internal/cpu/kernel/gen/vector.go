@@ -6,12 +6,14 @@ var vectorSignature = signature{
 	scalar:      true,
 }
 
-// vectorKernels are named after the fields of kernel.set, whose Go twins say what
-// they compute.
-var vectorKernels = []struct {
+type namedKernel struct {
 	name string
 	emit func(k *kernel)
-}{
+}
+
+// vectorKernels are named after the fields of kernel.set, whose Go twins say what
+// they compute.
+var vectorKernels = []namedKernel{
 	{"scale", scale}, {"addScaled", addScaled}, {"product", product}, {"repeatProduct", repeatProduct},
 	{"rotate", rotate}, {"dots", dots}, {"sum", sum}, {"largest", largest}, {"exp", exp}, {"swiGLU", swiGLU},
 	{"widenHalves", widenHalves}, {"narrowHalves", narrowHalves}, {"widenBytes", widenBytes},

@@ -135,6 +135,8 @@ func (m *x86) prefetch(base, distance word) {
 	m.PREFETCHT1(m.mem(addr{base: base, index: distance, scale: 1}))
 }
 
+func (m *x86) prefetchAt(a addr) { m.PREFETCHT1(m.mem(a)) }
+
 // The tiles use these beyond a machine's.
 
 // prefetchSpread deals the lines of each 16 KiB to its four pages in turn, as memory
@@ -153,7 +155,6 @@ func (m *x86) prefetchSpread(base, distance word, near bool) {
 	}
 }
 
-func (m *x86) prefetchAt(a addr)          { m.PREFETCHT1(m.mem(a)) }
 func (m *x86) addressOf(dst word, a addr) { m.LEAQ(m.mem(a), m.words[dst]) }
 func (m *x86) jump(label string)          { m.JMP(operand.LabelRef(label)) }
 func (m *x86) loadMasked(dst vec, a addr, mask vec) {
@@ -183,7 +184,7 @@ func (m *x86) loadBytes(dst vec, a addr)   { m.VPMOVSXBD(m.mem(a), m.vec(dst)) }
 func (m *x86) emitter(o op) func(...operand.Op) {
 	return [...]func(...operand.Op){
 		add: m.VADDPS, sub: m.VSUBPS, mul: m.VMULPS, div: m.VDIVPS,
-		larger: m.VMAXPS, smaller: m.VMINPS, and: m.VANDPS, xor: m.VXORPS,
+		larger: m.VMAXPS, smaller: m.VMINPS, and: m.VANDPS, xor: m.VXORPS, addInt: m.VPADDD,
 	}[o]
 }
 
@@ -191,6 +192,22 @@ func (m *x86) apply(o op, dst, a, b vec) { m.emitter(o)(m.vec(b), m.vec(a), m.ve
 func (m *x86) mulAdd(dst, a, b vec)      { m.VFMADD231PS(m.vec(b), m.vec(a), m.vec(dst)) }
 func (m *x86) shiftLeft(v vec, bits int) { m.VPSLLD(operand.U8(bits), m.vec(v), m.vec(v)) }
 func (m *x86) toFloat(v vec)             { m.VCVTDQ2PS(m.vec(v), m.vec(v)) }
+
+func (m *x86) toInt(v vec) { m.VCVTPS2DQ(m.vec(v), m.vec(v)) }
+
+func (m *x86) accumulate(dst addr, a, b, _ vec) {
+	m.VFMADD213PS(m.mem(dst), m.vec(b), m.vec(a))
+	m.store(dst, a)
+}
+
+// swap serves AVX2 only.
+func (m *x86) swap(dst, src vec, distance int) {
+	if distance == 4 {
+		m.VPERM2F128(operand.U8(1), m.vec(src), m.vec(src), m.vec(dst))
+		return
+	}
+	m.VPSHUFD([]operand.U8{1: 0b10_11_00_01, 2: 0b01_00_11_10}[distance], m.vec(src), m.vec(dst))
+}
 
 // mulAddSplat is splat and mulAdd in one instruction of AVX-512.
 func (m *x86) mulAddSplat(dst vec, a addr, b vec) {

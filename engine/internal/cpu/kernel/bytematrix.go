@@ -1,0 +1,187 @@
+package kernel
+
+import "unsafe"
+
+// block is one group of one strip of a ByteMatrix. The generator depends on its layout.
+type block struct {
+	scales [Strip]uint16
+	// words is indexed by word, then by output.
+	words [Strip][Strip]uint32
+}
+
+const blockBytes = int(unsafe.Sizeof(block{}))
+
+// ByteMatrix is a weight matrix rounded to 8 bits, as Group describes, and packed
+// strip after strip.
+type ByteMatrix struct {
+	outputs, inputs int
+	source          Format
+	set             *byteSet
+	data            []byte
+}
+
+// NewByteMatrix describes a matrix. It needs Place and Pack before use.
+func NewByteMatrix(f Format, outputs, inputs int) *ByteMatrix {
+	return &ByteMatrix{outputs: outputs, inputs: inputs, source: f, set: activeBytes()}
+}
+
+// Strips is the number of strips. The last is padded with zeros.
+func (m *ByteMatrix) Strips() int { return Padded(m.outputs) / Strip }
+
+// Panels is the number of the widest tiles that it takes to cover the strips.
+func (m *ByteMatrix) Panels() int { return (m.Strips() + m.Grain(0) - 1) / m.Grain(0) }
+
+// Part gives the strips of the i-th of n parts, which are whole panels and nearly equal.
+func (m *ByteMatrix) Part(i, n int) (from, to int) {
+	panels := m.Panels()
+	return i * panels / n * m.Grain(0), min((i+1)*panels/n*m.Grain(0), m.Strips())
+}
+
+// Grain is the fewest strips that MultiplyBytes takes at full speed, with any rows.
+func (m *ByteMatrix) Grain(int) int { return len(m.set.tiles) }
+
+func (m *ByteMatrix) stripBytes() int { return groups(m.inputs) * blockBytes }
+
+// Bytes is the size of the packed matrix, in whole cache lines.
+func (m *ByteMatrix) Bytes() int { return (m.Strips()*m.stripBytes() + line - 1) &^ (line - 1) }
+
+// Place keeps the matrix at the start of memory, which is aligned, and zero or already packed.
+func (m *ByteMatrix) Place(memory []byte) { m.data = memory[:m.Bytes()] }
+
+// Pack fills the strips from one index up to another from the whole row-major,
+// little-endian matrix, and returns the part of it that it read.
+func (m *ByteMatrix) Pack(source []byte, from, to int) []byte {
+	var rounder Rounder
+	rowBytes, end := m.inputs*m.source.size(), min(to*Strip, m.outputs)
+	for output := from * Strip; output < end; output++ {
+		column, blocks := output%Strip, blocksOf(m.data[output/Strip*m.stripBytes():], groups(m.inputs))
+		records := rounder.weights(m.source, source[output*rowBytes:][:rowBytes])
+		for g := range records {
+			b := &blocks[g]
+			b.scales[column] = ToHalf(records[g].scale)
+			for i, word := range (*[Strip]uint32)(unsafe.Pointer(&records[g].codes)) {
+				b.words[i][column] = word ^ m.set.offsets
+			}
+		}
+	}
+	return source[from*Strip*rowBytes : end*rowBytes]
+}
+
+func blocksOf(data []byte, n int) []block {
+	return unsafe.Slice((*block)(address(data[:n*blockBytes])), n)
+}
+
+// Codes is rows of activations rounded to 8 bits. They are packed in panels of as many
+// rows as a tile takes, group by group, so that a tile reads them as one stream.
+type Codes struct {
+	records       []record
+	panel, groups int
+}
+
+// Shape makes room for so many rows of a width. Their content is undefined.
+func (c *Codes) Shape(rows, width int) {
+	tallest := len(activeBytes().tiles[0])
+	panels := (rows + tallest - 1) / tallest
+	c.panel, c.groups = (rows+panels-1)/panels, groups(width)
+	n := panels * c.panel * c.groups
+	if n > cap(c.records) {
+		c.records = make([]record, n, n+n/4)
+	}
+	c.records = c.records[:n]
+}
+
+// Panel is the number of rows in a panel.
+func (c *Codes) Panel() int { return c.panel }
+
+// RowBytes is the size of a row.
+func (c *Codes) RowBytes() int { return c.groups * recordBytes }
+
+// row begins at a row's first record. The next is a panel's height further on.
+func (c *Codes) row(r int) []record { return c.records[r/c.panel*c.panel*c.groups+r%c.panel:] }
+
+const (
+	// asideWords holds the sums of the largest tile of AVX2.
+	asideWords = 128
+	// prefetchRounds is how many lines an 8-bit tile prefetches in each stream over one block.
+	prefetchRounds = 5
+	// runBlocks is how many blocks stay in the first-level cache while all rows pass over them.
+	runBlocks = 16
+)
+
+// MultiplyBytes is Multiply in 8 bits, on the rows of x from top on, which begins a panel.
+func (t *Tile) MultiplyBytes(dst Rows, x *Codes, top int, m *ByteMatrix, from, to int, add bool) {
+	if t.aside == nil {
+		t.aside = new([asideWords]int32)
+	}
+	_, _ = m.data[to*m.stripBytes()-1], dst.Data[(dst.Count-1)*dst.Stride+(to-from)*Strip-1]
+	_ = x.row(top + dst.Count - 1)[(groups(m.inputs)-1)*x.panel]
+	t.runs, t.dstStride, t.xStride = &m.data, 4*dst.Stride, x.panel*recordBytes
+	passes, runs := (dst.Count+x.panel-1)/x.panel, (x.groups*m.Grain(0)+runBlocks-1)/runBlocks
+	runs = min(runs, x.groups)
+	for strip := from; strip < to; strip += m.Grain(0) {
+		strips := min(m.Grain(0), to-strip)
+		tiles := m.set.tiles[strips-1]
+		for run := range runs {
+			first := run * x.groups / runs
+			t.depth, t.add = (run+1)*x.groups/runs-first, flag(add || run > 0)
+			share := t.aimBlocks(m, strip, strips, first, passes)
+			records := x.row(top)[first*x.panel:]
+			for r := 0; r < dst.Count; r += x.panel {
+				t.dst, t.x = address(dst.Data[r*dst.Stride+(strip-from)*Strip:]), address(records[r*x.groups:])
+				tiles[min(x.panel, dst.Count-r)-1](t)
+				t.next += share
+			}
+		}
+	}
+}
+
+// aimBlocks points the tile at a run of blocks, and has its passes prefetch the next run.
+// It returns each pass's share.
+func (t *Tile) aimBlocks(m *ByteMatrix, strip, strips, first, passes int) (share int) {
+	size := t.depth * blockBytes
+	ahead := size
+	if first+t.depth == groups(m.inputs) {
+		ahead += (strips - 1) * m.stripBytes()
+	}
+	var next [prefetchStrips]int
+	for s := range strips {
+		t.offsets[s] = (strip+s)*m.stripBytes() + first*blockBytes
+		next[s] = location(m.data) + t.offsets[s] + ahead
+	}
+	return t.aim(passes, t.depth*strips*prefetchRounds*streams, size, next[:strips]...)
+}
+
+func plainByteTiles(tallest int) [][]func(*Tile) {
+	tiles := make([]func(*Tile), tallest)
+	for i := range tiles {
+		tiles[i] = func(t *Tile) { plainByteTile(t, i+1) }
+	}
+	return [][]func(*Tile){tiles}
+}
+
+func plainByteTile(t *Tile, height int) {
+	blocks := blocksOf((*t.runs)[t.offsets[0]:], t.depth)
+	for r := range height {
+		dst := floats(unsafe.Add(t.dst, r*t.dstStride), Strip)
+		if t.add == 0 {
+			clear(dst)
+		}
+		for g := range blocks {
+			x := (*record)(unsafe.Add(t.x, g*t.xStride+r*recordBytes))
+			for c, sum := range blocks[g].dots(x) {
+				// The product is exact in float64, as in a fused multiply-add.
+				dst[c] = float32(float64(dst[c]) + float64(sum)*float64(x.scale*FromHalf(blocks[g].scales[c])))
+			}
+		}
+	}
+}
+
+func (b *block) dots(x *record) (sums [Strip]int32) {
+	for i, codes := range &x.codes {
+		x0, x1, x2, x3 := int32(codes[0]), int32(codes[1]), int32(codes[2]), int32(codes[3])
+		for c, w := range (*[Strip][4]int8)(unsafe.Pointer(&b.words[i])) {
+			sums[c] += x0*int32(w[0]) + x1*int32(w[1]) + x2*int32(w[2]) + x3*int32(w[3])
+		}
+	}
+	return sums
+}

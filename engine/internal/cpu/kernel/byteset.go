@@ -1,0 +1,70 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"sync"
+)
+
+// byteSet is the 8-bit tiles for one instruction set.
+type byteSet struct {
+	name string
+	// offsets flips the top bit of each of a word's weights, where the tiles take them unsigned.
+	offsets uint32
+	// tiles is indexed by strips less one, then by rows less one.
+	tiles [][]func(*Tile)
+}
+
+var plainBytes = byteSet{name: "plain Go", tiles: plainByteTiles(plainHeight)}
+
+// chosenBytes gives for each set the fastest of its 8-bit tiles that agree with the Go
+// twin on this processor.
+var chosenBytes = map[*set]func() *byteSet{}
+
+func init() {
+	for _, s := range sets {
+		chosenBytes[s] = sync.OnceValue(func() *byteSet { return firstSound(nativeBytes(s)) })
+	}
+}
+
+func firstSound(candidates []*byteSet) *byteSet {
+	if i := slices.IndexFunc(candidates, (*byteSet).agrees); i >= 0 {
+		return candidates[i]
+	}
+	return &plainBytes
+}
+
+func activeBytes() *byteSet { return chosenBytes[active]() }
+
+// ActiveBytes names the 8-bit tiles in use.
+func ActiveBytes() string { return activeBytes().name }
+
+// agrees tries every shape of tile against the twin. It takes about a millisecond.
+func (s *byteSet) agrees() bool {
+	const outputs, inputs = 3 * Strip, 2 * Group
+	tallest := len(s.tiles[0])
+	values, source := make([]float32, (outputs+tallest)*inputs), []byte(nil)
+	for i := range values {
+		values[i] = float32(i*i%251 - 125)
+		source = binary.LittleEndian.AppendUint32(source, math.Float32bits(values[i]))
+	}
+	x := Codes{make([]record, tallest*groups(inputs)), tallest, groups(inputs)}
+	var rounder Rounder
+	for r := range tallest {
+		rounder.Activations(&x, r, values[(outputs+r)*inputs:][:inputs])
+	}
+	twin := byteSet{tiles: plainByteTiles(tallest)}
+	var results [2][]float32
+	for i, set := range []*byteSet{s, &twin} {
+		m := ByteMatrix{outputs: outputs, inputs: inputs, source: F32, set: set}
+		m.Place(make([]byte, m.Bytes()))
+		m.Pack(source, 0, m.Strips())
+		for rows := 1; rows <= tallest; rows++ {
+			dst := Rows{slices.Clone(values[:rows*outputs]), rows, outputs}
+			new(Tile).MultiplyBytes(dst, &x, 0, &m, 0, m.Strips(), rows%2 == 0)
+			results[i] = append(results[i], dst.Data...)
+		}
+	}
+	return slices.Equal(results[0], results[1])
+}
