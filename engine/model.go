@@ -18,6 +18,9 @@ import (
 type Options struct {
 	// Backend is the device; nil means CPU(0).
 	Backend backend.Backend
+	// Weights is "q8" to round the weights to 8 bits, which changes the model a little
+	// and is much faster, or empty to keep the checkpoint's own.
+	Weights string
 	// PoolBytes bounds the caches of all runs together; 0 means what the device has free.
 	PoolBytes int64
 	// PrefixBytes bounds the prefix cache, which uses only what runs leave of the
@@ -31,6 +34,7 @@ type Options struct {
 // share their passes over the weights.
 type Model struct {
 	name       string
+	weights string
 	backend    backend.Backend
 	config     backend.Config
 	checkpoint *model.Checkpoint // nil, like tokenizer, for bare weights
@@ -91,7 +95,7 @@ func New(w *backend.Weights, o Options) (*Model, error) {
 	}
 	b := newBatcher(cache.NewPool(device, w.Config))
 	b.reset(o.PoolBytes, o.PrefixBytes)
-	return &Model{backend: o.Backend, config: w.Config, batcher: b}, nil
+	return &Model{weights: o.Weights, backend: o.Backend, config: w.Config, batcher: b}, nil
 }
 
 // Limit gives an idle model another PoolBytes and PrefixBytes, as if it had just

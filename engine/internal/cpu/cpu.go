@@ -1,7 +1,8 @@
 // Package cpu is the back end that runs a model on the processor's own cores.
 //
-// Weights stay in their stored precision and all arithmetic is in float32. Every
-// sum has one order, which the rows beside it and the threads do not change.
+// Weights stay in their stored precision and all arithmetic is in float32, unless
+// 8-bit weights are asked for. Every sum has one order, which the rows beside it and
+// the threads do not change.
 package cpu
 
 import (
@@ -16,26 +17,38 @@ import (
 // revision changes whenever the order of any sum does.
 const revision = 3
 
-type device struct{ threads int }
+type device struct {
+	threads int
+	q8      bool
+}
 
 // New returns a back end that uses so many threads, or all cores if threads is 0.
 func New(threads int) backend.Backend {
 	if threads <= 0 {
 		threads = runtime.GOMAXPROCS(0)
 	}
-	return device{threads}
+	return device{threads: threads}
 }
+
+func (d device) Q8() backend.Backend { return device{d.threads, true} }
 
 func (d device) Name() string {
 	name := map[string]string{"avx512": "AVX-512", "avx2": "AVX2", "neon": "NEON", "go": "plain Go"}[kernel.Active()]
+	if d.q8 && kernel.ActiveBytes() != name {
+		name += ", 8-bit products in " + kernel.ActiveBytes()
+	}
 	if d.threads == 1 {
 		return fmt.Sprintf("cpu (%s, 1 thread)", name)
 	}
 	return fmt.Sprintf("cpu (%s, %d threads)", name, d.threads)
 }
 
-func (device) Numerics() string {
-	return fmt.Sprintf("cpu-%d/%s/%s", revision, runtime.GOARCH, kernel.Active())
+func (d device) Numerics() string {
+	numerics := fmt.Sprintf("cpu-%d/%s/%s", revision, runtime.GOARCH, kernel.Active())
+	if d.q8 {
+		numerics += "/q8-1/" + kernel.ActiveBytes()
+	}
+	return numerics
 }
 
 func (device) Supports() backend.Features {
@@ -51,7 +64,7 @@ func (d device) Load(w *backend.Weights) (backend.Model, error) {
 		m.pools[t].pageBytes = backend.PageSize * backend.Type(t).EntryBytes(m.HeadSize)
 	}
 	m.team = newTeam(m, d.threads)
-	if err := m.loadWeights(w); err != nil {
+	if err := m.loadWeights(w, d.q8); err != nil {
 		m.team.stop()
 		return nil, err
 	}

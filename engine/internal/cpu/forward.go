@@ -17,13 +17,13 @@ type pass struct {
 	// layer is the one in hand, and writer the last to have added to x.
 	layer, writer int
 
-	// x is the residual stream; normed is its input to a block, and aside a block's
-	// output that is yet to be normed.
-	x, normed, aside, attended, gated, logits, angles kernel.Rows
-	qkv                                               [3]kernel.Rows
+	// x is the residual stream, and aside a block's output that is yet to be normed.
+	x, aside, attended, gated, logits, angles kernel.Rows
+	qkv                                       [3]kernel.Rows
 	// norm and product are the arguments of the job in hand.
 	norm    []float32
 	product product
+	operand kernel.Operand
 	// products counts the products made, so that a worker can tell a new one.
 	products int
 
@@ -50,13 +50,17 @@ type row struct{ segment, token int }
 type scratch struct {
 	tile                     kernel.Tile
 	queries, scores, blended kernel.Rows
-	gate, up, normed         kernel.Rows
-	normedFor                int
-	masses                   []mass
-	list, next               [][]byte
-	halves                   []uint16
-	scales, decoded          []float32
-	spare, candidates        []float32
+	gate, up                 kernel.Rows
+	rounder                  kernel.Rounder
+	// operand holds the rows of the product numbered readyFor.
+	operand           kernel.Operand
+	readyFor          int
+	normed            []float32
+	masses            []mass
+	list, next        [][]byte
+	halves            []uint16
+	scales, decoded   []float32
+	spare, candidates []float32
 	// chosen numbers the pages that a sparse query attends to, and chosenPages names them.
 	chosen      []int
 	chosenPages []backend.Page
@@ -132,7 +136,6 @@ func (m *model) begin(segments []backend.Segment) {
 	}
 	n := len(p.rows)
 	shape(&p.x, n, m.Hidden)
-	shape(&p.normed, n, m.Hidden)
 	shape(&p.angles, n, 2*m.HeadSize*len(m.turns))
 	shape(&p.qkv[0], n, m.Heads*m.HeadSize)
 	shape(&p.qkv[1], n, m.KVHeads*m.HeadSize)
@@ -197,25 +200,6 @@ func (w *worker) addNormedRows(task int) {
 		aside := p.aside.Row(r)[:w.Hidden]
 		w.rmsNorm(aside, aside, p.norm)
 		kernel.AddScaled(p.x.Row(r), aside, 1)
-	}
-}
-
-func (m *model) normalise(weights []float32) {
-	m.pass.norm = weights
-	m.team.run(m.rowTasks(), (*worker).normaliseRows)
-}
-
-func (w *worker) normaliseRows(task int) {
-	from, to := w.pass.batch(task)
-	w.normaliseInto(w.pass.normed, from, to, w.pass.norm)
-}
-
-func (m *model) normaliseInto(dst kernel.Rows, from, to int, weights []float32) {
-	p := &m.pass
-	for r := from; r < to; r++ {
-		if !m.rmsNorm(dst.Row(r), p.x.Row(r)[:m.Hidden], weights) {
-			m.blame(p.segments[p.rows[r].segment].state)
-		}
 	}
 }
 

@@ -3,7 +3,7 @@ package cpu
 import "kvlab/engine/internal/cpu/kernel"
 
 type (
-	matrices = [3]*kernel.Matrix
+	matrices = [3]matrix
 	targets  = [3]kernel.Rows
 )
 
@@ -19,13 +19,16 @@ type product struct {
 	// matrix, and leaves their gated activation in the first target.
 	add, gated bool
 
+	// shared says that pass.operand holds the rows. Otherwise each worker readies them
+	// for itself, which for a few costs less than handing them from core to core.
+	shared bool
 	// height is the rows of a task. across is the tasks across each matrix, and columns their sum.
 	height, columns int
 	across          [3]int
 }
 
-// blockBytes is as much of x as stays in a core's second-level cache beside the weights.
-const blockBytes = 512 << 10
+// blockRows is about as many rows as stay in a core's second-level cache beside the weights.
+const blockRows = 128
 
 func (m *model) multiply(p product) {
 	rows := len(m.pass.rows)
@@ -33,20 +36,16 @@ func (m *model) multiply(p product) {
 		return
 	}
 	m.pass.products++
-	if p.norm != nil {
-		p.x = m.pass.normed
-	}
-	if p.norm != nil && rows > rowBatch {
-		m.normalise(p.norm)
-		p.norm = nil
-	}
-	p.height = 128
-	for p.height > 32 && p.height*4*p.x.Stride > blockBytes {
-		p.height /= 2
-	}
-	p.height = ceilDiv(rows, ceilDiv(rows, p.height))
+	p.matrices[0].Shape(&m.pass.operand, rows)
+	panel := m.pass.operand.Panel()
+	panels := ceilDiv(rows, panel)
+	p.shared = panels > 1
+	p.height = panel * ceilDiv(panels, ceilDiv(rows, blockRows))
 	p.divide(len(m.team.workers))
 	m.pass.product = p
+	if p.shared {
+		m.team.run(panels, (*worker).readyPanel)
+	}
 	m.team.run(ceilDiv(rows, p.height)*p.columns, (*worker).multiplyBlock)
 }
 
@@ -72,18 +71,39 @@ func (p *product) divide(workers int) {
 	}
 }
 
-// input is the product's x. Each worker normalises a few rows for itself, which costs
-// less than handing them from core to core.
-func (w *worker) input() kernel.Rows {
+func (w *worker) readyPanel(task int) {
+	panel := w.pass.operand.Panel()
+	w.ready(&w.pass.operand, task*panel, min((task+1)*panel, len(w.pass.rows)))
+}
+
+// ready norms some rows of the product's x if need be, and packs them.
+func (w *worker) ready(dst *kernel.Operand, from, to int) {
 	p := &w.pass
-	if p.product.norm == nil {
-		return p.product.x
+	for r := from; r < to; r++ {
+		if p.product.norm == nil {
+			w.rounder.Set(dst, r, p.product.x.Row(r))
+			continue
+		}
+		w.normed = grow(w.normed, w.Hidden)
+		if !w.rmsNorm(w.normed, p.x.Row(r)[:w.Hidden], p.product.norm) {
+			w.blame(p.segments[p.rows[r].segment].state)
+		}
+		w.rounder.Set(dst, r, w.normed)
 	}
-	if w.normedFor != p.products {
-		w.normedFor = p.products
-		w.normaliseInto(shape(&w.normed, len(p.rows), w.Hidden), 0, len(p.rows), p.product.norm)
+}
+
+// input is the product's x, ready for the kernel.
+func (w *worker) input() *kernel.Operand {
+	p := &w.pass
+	if p.product.shared {
+		return &p.operand
 	}
-	return w.normed
+	if w.readyFor != p.products {
+		w.readyFor = p.products
+		p.product.matrices[0].Shape(&w.operand, len(p.rows))
+		w.ready(&w.operand, 0, len(p.rows))
+	}
+	return &w.operand
 }
 
 func (w *worker) multiplyBlock(task int) {
@@ -95,17 +115,17 @@ func (w *worker) multiplyBlock(task int) {
 		column -= p.across[i]
 	}
 	from, to := p.matrices[i].Part(column, p.across[i])
-	x, dst := w.input().Slice(top, bottom), p.dst[i].Slice(top, bottom).From(from*kernel.Strip)
+	x, dst := w.input(), p.dst[i].Slice(top, bottom).From(from*kernel.Strip)
 	if !p.gated {
-		w.tile.Multiply(dst, x, p.matrices[i], from, to, p.add)
+		p.matrices[i].Multiply(&w.tile, dst, x, top, from, to, p.add)
 		return
 	}
 	// The worker's own memory is still in its core's cache from the task before.
 	width := (to - from) * kernel.Strip
-	gate, up := shape(&w.gate, x.Count, width), shape(&w.up, x.Count, width)
-	w.tile.Multiply(gate, x, p.matrices[0], from, to, false)
-	w.tile.Multiply(up, x, p.matrices[1], from, to, false)
-	for r := range x.Count {
+	gate, up := shape(&w.gate, dst.Count, width), shape(&w.up, dst.Count, width)
+	p.matrices[0].Multiply(&w.tile, gate, x, top, from, to, false)
+	p.matrices[1].Multiply(&w.tile, up, x, top, from, to, false)
+	for r := range dst.Count {
 		w.activate(dst.Data[r*dst.Stride:], gate.Row(r)[:width], up.Row(r))
 	}
 }

@@ -11,39 +11,60 @@ import (
 // weights is a model packed for the matrix kernel.
 type weights struct {
 	layers []layer
-	output *kernel.Matrix
-	// embed is read where it lies, unless it is tied to the output.
+	output matrix
+	// embed is read where it lies, unless tied holds the same weights.
 	embed  backend.Tensor
-	tied   bool
+	tied   *kernel.Matrix
 	memory []byte
+}
+
+// matrix is a kernel.Matrix or a kernel.ByteMatrix.
+type matrix interface {
+	Strips() int
+	Panels() int
+	Part(i, n int) (from, to int)
+	Grain(rows int) int
+	Bytes() int
+	Place(memory []byte)
+	Pack(source []byte, from, to int) []byte
+	Shape(x *kernel.Operand, rows int)
+	Multiply(t *kernel.Tile, dst kernel.Rows, x *kernel.Operand, top, from, to int, add bool)
 }
 
 type layer struct {
 	*backend.Layer
-	qkv               [3]*kernel.Matrix
-	o, gate, up, down *kernel.Matrix
+	qkv               matrices
+	o, gate, up, down matrix
 }
 
 var formats = [...]kernel.Format{backend.Float32: kernel.F32, backend.Float16: kernel.F16, backend.BFloat16: kernel.BF16}
 
 // packer gathers the tensors to pack.
 type packer struct {
-	matrices []*kernel.Matrix
+	q8       bool
+	matrices []matrix
 	pieces   []piece
 	bytes    int
 }
 
 // piece is some strips of a matrix, few enough that holding them twice costs little.
 type piece struct {
-	matrix   *kernel.Matrix
+	matrix   matrix
 	source   []byte
 	from, to int
 }
 
 const pieceBytes = 2 << 20
 
-func (p *packer) add(t backend.Tensor) *kernel.Matrix {
-	matrix := kernel.NewMatrix(formats[t.DType], t.Rows, t.Cols)
+func (p *packer) describe(t backend.Tensor) matrix {
+	if p.q8 {
+		return kernel.NewByteMatrix(formats[t.DType], t.Rows, t.Cols)
+	}
+	return kernel.NewMatrix(formats[t.DType], t.Rows, t.Cols)
+}
+
+func (p *packer) add(t backend.Tensor) matrix {
+	matrix := p.describe(t)
 	strips := kernel.PanelStrips * ceilDiv(matrix.Strips(), kernel.PanelStrips*ceilDiv(matrix.Bytes(), pieceBytes))
 	for from := 0; from < matrix.Strips(); from += strips {
 		p.pieces = append(p.pieces, piece{matrix, t.Data, from, min(from+strips, matrix.Strips())})
@@ -54,17 +75,19 @@ func (p *packer) add(t backend.Tensor) *kernel.Matrix {
 }
 
 // loadWeights lays the matrices out in the order in which a pass reads them.
-func (m *model) loadWeights(w *backend.Weights) (err error) {
-	var p packer
+func (m *model) loadWeights(w *backend.Weights, q8 bool) (err error) {
+	p := packer{q8: q8}
 	for i := range w.Layers {
 		l := &w.Layers[i]
 		m.layers = append(m.layers, layer{
-			Layer: l, qkv: [3]*kernel.Matrix{p.add(l.Q), p.add(l.K), p.add(l.V)},
+			Layer: l, qkv: matrices{p.add(l.Q), p.add(l.K), p.add(l.V)},
 			o: p.add(l.O), gate: p.add(l.Gate), up: p.add(l.Up), down: p.add(l.Down),
 		})
 	}
 	m.output, m.embed = p.add(w.Output), w.Embed
-	m.tied = &w.Embed.Data[0] == &w.Output.Data[0]
+	if &w.Embed.Data[0] == &w.Output.Data[0] {
+		m.tied, _ = m.output.(*kernel.Matrix)
+	}
 
 	if free := freeMemory(); int64(p.bytes) > free {
 		return fmt.Errorf("%w: the weights take %d MB and %d MB are free; close other programs or choose a smaller model",
@@ -92,8 +115,8 @@ func (m *model) loadWeights(w *backend.Weights) (err error) {
 }
 
 func (w *weights) embedding(dst []float32, token int) {
-	if w.tied {
-		w.output.Row(dst, token)
+	if w.tied != nil {
+		w.tied.Row(dst, token)
 		return
 	}
 	kernel.Widen(dst, formats[w.embed.DType], w.embed.Data[token*len(dst)*w.embed.DType.Size():])

@@ -37,7 +37,7 @@ func (m *ByteMatrix) Part(i, n int) (from, to int) {
 	return i * panels / n * m.Grain(0), min((i+1)*panels/n*m.Grain(0), m.Strips())
 }
 
-// Grain is the fewest strips that MultiplyBytes takes at full speed, with any rows.
+// Grain is the fewest strips that Multiply takes at full speed, with any rows.
 func (m *ByteMatrix) Grain(int) int { return len(m.set.tiles) }
 
 func (m *ByteMatrix) stripBytes() int { return groups(m.inputs) * blockBytes }
@@ -71,34 +71,6 @@ func blocksOf(data []byte, n int) []block {
 	return unsafe.Slice((*block)(address(data[:n*blockBytes])), n)
 }
 
-// Codes is rows of activations rounded to 8 bits. They are packed in panels of as many
-// rows as a tile takes, group by group, so that a tile reads them as one stream.
-type Codes struct {
-	records       []record
-	panel, groups int
-}
-
-// Shape makes room for so many rows of a width. Their content is undefined.
-func (c *Codes) Shape(rows, width int) {
-	tallest := len(activeBytes().tiles[0])
-	panels := (rows + tallest - 1) / tallest
-	c.panel, c.groups = (rows+panels-1)/panels, groups(width)
-	n := panels * c.panel * c.groups
-	if n > cap(c.records) {
-		c.records = make([]record, n, n+n/4)
-	}
-	c.records = c.records[:n]
-}
-
-// Panel is the number of rows in a panel.
-func (c *Codes) Panel() int { return c.panel }
-
-// RowBytes is the size of a row.
-func (c *Codes) RowBytes() int { return c.groups * recordBytes }
-
-// row begins at a row's first record. The next is a panel's height further on.
-func (c *Codes) row(r int) []record { return c.records[r/c.panel*c.panel*c.groups+r%c.panel:] }
-
 const (
 	// asideWords holds the sums of the largest tile of AVX2.
 	asideWords = 128
@@ -108,47 +80,39 @@ const (
 	runBlocks = 16
 )
 
-// MultiplyBytes is Multiply in 8 bits, on the rows of x from top on, which begins a panel.
-func (t *Tile) MultiplyBytes(dst Rows, x *Codes, top int, m *ByteMatrix, from, to int, add bool) {
+// Multiply is Matrix.Multiply in 8 bits.
+func (m *ByteMatrix) Multiply(t *Tile, dst Rows, x *Operand, top, from, to int, add bool) {
 	if t.aside == nil {
 		t.aside = new([asideWords]int32)
 	}
+	depth, grain := groups(m.inputs), m.Grain(0)
 	_, _ = m.data[to*m.stripBytes()-1], dst.Data[(dst.Count-1)*dst.Stride+(to-from)*Strip-1]
-	_ = x.row(top + dst.Count - 1)[(groups(m.inputs)-1)*x.panel]
+	_ = x.row(top + dst.Count - 1)[(depth-1)*x.panel]
 	t.runs, t.dstStride, t.xStride = &m.data, 4*dst.Stride, x.panel*recordBytes
-	passes, runs := (dst.Count+x.panel-1)/x.panel, (x.groups*m.Grain(0)+runBlocks-1)/runBlocks
-	runs = min(runs, x.groups)
-	for strip := from; strip < to; strip += m.Grain(0) {
-		strips := min(m.Grain(0), to-strip)
-		tiles := m.set.tiles[strips-1]
-		for run := range runs {
-			first := run * x.groups / runs
-			t.depth, t.add = (run+1)*x.groups/runs-first, flag(add || run > 0)
-			share := t.aimBlocks(m, strip, strips, first, passes)
-			records := x.row(top)[first*x.panel:]
+	passes, runs := ceilDiv(dst.Count, x.panel), 1
+	if passes > 1 {
+		runs = ceilDiv(depth, runBlocks/grain)
+	}
+	for run := range runs {
+		first := run * depth / runs
+		t.depth, t.add = (run+1)*depth/runs-first, flag(add || run > 0)
+		records := x.row(top)[first*x.panel:]
+		w := window{from, to, m.stripBytes(), first * blockBytes, t.depth * blockBytes}
+		for strip := from; strip < to; strip += grain {
+			strips := min(grain, to-strip)
+			var next [prefetchStrips]int
+			for s := range strips {
+				t.offsets[s] = w.at(strip + s)
+				next[s] = location(m.data) + w.after(strip+strips) + s*w.stripBytes
+			}
+			share := t.aim(passes, t.depth*strips*prefetchRounds*streams, w.size, next[:strips]...)
 			for r := 0; r < dst.Count; r += x.panel {
-				t.dst, t.x = address(dst.Data[r*dst.Stride+(strip-from)*Strip:]), address(records[r*x.groups:])
-				tiles[min(x.panel, dst.Count-r)-1](t)
+				t.dst, t.x = address(dst.Data[r*dst.Stride+(strip-from)*Strip:]), address(records[r*depth:])
+				m.set.tiles[strips-1][min(x.panel, dst.Count-r)-1](t)
 				t.next += share
 			}
 		}
 	}
-}
-
-// aimBlocks points the tile at a run of blocks, and has its passes prefetch the next run.
-// It returns each pass's share.
-func (t *Tile) aimBlocks(m *ByteMatrix, strip, strips, first, passes int) (share int) {
-	size := t.depth * blockBytes
-	ahead := size
-	if first+t.depth == groups(m.inputs) {
-		ahead += (strips - 1) * m.stripBytes()
-	}
-	var next [prefetchStrips]int
-	for s := range strips {
-		t.offsets[s] = (strip+s)*m.stripBytes() + first*blockBytes
-		next[s] = location(m.data) + t.offsets[s] + ahead
-	}
-	return t.aim(passes, t.depth*strips*prefetchRounds*streams, size, next[:strips]...)
 }
 
 func plainByteTiles(tallest int) [][]func(*Tile) {

@@ -19,13 +19,14 @@ func roundedMatrix(set *byteSet, values []float32, inputs int) *ByteMatrix {
 	return m
 }
 
-func roundedRows(set *byteSet, values []float32, inputs int) *Codes {
-	rows, tallest := len(values)/inputs, len(set.tiles[0])
-	c := &Codes{make([]record, (rows+tallest)*groups(inputs)), tallest, groups(inputs)}
-	for r := range rows {
-		new(Rounder).Activations(c, r, values[r*inputs:][:inputs])
+// operand packs rows that lie a stride apart.
+func operand(m interface{ Shape(*Operand, int) }, values []float32, stride int) *Operand {
+	x := new(Operand)
+	m.Shape(x, len(values)/stride)
+	for r := range len(values) / stride {
+		new(Rounder).Set(x, r, values[r*stride:])
 	}
-	return c
+	return x
 }
 
 // byteProduct adds to random numbers, or overwrites them.
@@ -33,7 +34,7 @@ func byteProduct(set *byteSet, x, weights []float32, inputs int, add bool) Rows 
 	m, rows := roundedMatrix(set, weights, inputs), len(x)/inputs
 	stride := (m.Strips() + 1) * Strip
 	dst := Rows{random(3, rows*stride), rows, stride}
-	new(Tile).MultiplyBytes(dst, roundedRows(set, x, inputs), 0, m, 0, m.Strips(), add)
+	m.Multiply(new(Tile), dst, operand(m, x, inputs), 0, 0, m.Strips(), add)
 	return dst
 }
 
@@ -83,9 +84,10 @@ func TestRoundingMatchesTwin(t *testing.T) {
 	const inputs = 2 * Group
 	x := slices.Concat(random(1, 50*inputs), straining(40, inputs), make([]float32, inputs))
 	eachSet(t, func(t *testing.T) {
-		codes, matrix := roundedRows(&plainBytes, x, inputs), roundedMatrix(&plainBytes, x, inputs)
+		matrix := roundedMatrix(&plainBytes, x, inputs)
+		codes := operand(matrix, x, inputs)
 		active = &plain
-		if !slices.Equal(codes.records, roundedRows(&plainBytes, x, inputs).records) {
+		if !slices.Equal(codes.records, operand(matrix, x, inputs).records) {
 			t.Error("activations round otherwise than in the twin")
 		}
 		if !slices.Equal(matrix.data, roundedMatrix(&plainBytes, x, inputs).data) {
@@ -147,17 +149,18 @@ func BenchmarkMultiplyBytes(b *testing.B) {
 	const rows, outputs = 120, 128
 	for _, inputs := range []int{576, 2048, 11008} {
 		x := random(1, rows*inputs)
-		m, codes := roundedMatrix(activeBytes(), random(2, outputs*inputs), inputs), roundedRows(activeBytes(), x, inputs)
+		m := roundedMatrix(activeBytes(), random(2, outputs*inputs), inputs)
+		codes := operand(m, x, inputs)
 		dst := Rows{make([]float32, rows*(outputs+Strip)), rows, outputs + Strip}
 		b.Run(fmt.Sprint("product/", inputs), func(b *testing.B) {
 			for t := new(Tile); b.Loop(); {
-				t.MultiplyBytes(dst, codes, 0, m, 0, m.Strips(), false)
+				m.Multiply(t, dst, codes, 0, 0, m.Strips(), false)
 			}
 			b.ReportMetric(2e-9*rows*outputs*float64(inputs*b.N)/b.Elapsed().Seconds(), "GOP/s")
 		})
 		b.Run(fmt.Sprint("rounding/", inputs), func(b *testing.B) {
 			for r := new(Rounder); b.Loop(); {
-				r.Activations(codes, 0, x[:inputs])
+				r.Set(codes, 0, x[:inputs])
 			}
 		})
 	}

@@ -49,20 +49,21 @@ func (s *byteSet) agrees() bool {
 		values[i] = float32(i*i%251 - 125)
 		source = binary.LittleEndian.AppendUint32(source, math.Float32bits(values[i]))
 	}
-	x := Codes{make([]record, tallest*groups(inputs)), tallest, groups(inputs)}
-	var rounder Rounder
-	for r := range tallest {
-		rounder.Activations(&x, r, values[(outputs+r)*inputs:][:inputs])
-	}
 	twin := byteSet{tiles: plainByteTiles(tallest)}
+	var rounder Rounder
 	var results [2][]float32
 	for i, set := range []*byteSet{s, &twin} {
 		m := ByteMatrix{outputs: outputs, inputs: inputs, source: F32, set: set}
 		m.Place(make([]byte, m.Bytes()))
 		m.Pack(source, 0, m.Strips())
 		for rows := 1; rows <= tallest; rows++ {
+			var x Operand
+			m.Shape(&x, rows)
+			for r := range rows {
+				rounder.Set(&x, r, values[(outputs+r)*inputs:])
+			}
 			dst := Rows{slices.Clone(values[:rows*outputs]), rows, outputs}
-			new(Tile).MultiplyBytes(dst, &x, 0, &m, 0, m.Strips(), rows%2 == 0)
+			m.Multiply(new(Tile), dst, &x, 0, 0, m.Strips(), rows%2 == 0)
 			results[i] = append(results[i], dst.Data...)
 		}
 	}

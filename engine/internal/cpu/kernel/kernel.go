@@ -2,9 +2,9 @@
 // vector kernels, in generated assembly for AVX2, AVX-512 and NEON, each with a
 // plain Go twin that is its reference and its fallback.
 //
-// All arithmetic is in float32. Each element of a matrix product is one chain of
-// multiply-adds in order of depth, so it does not depend on the other rows or
-// columns of the call.
+// Arithmetic is in float32, but for the exact sums within a Group of a ByteMatrix.
+// Each element of a matrix product is one chain of multiply-adds in order of depth,
+// so it does not depend on the other rows or columns of the call.
 package kernel
 
 //go:generate go run -C gen .

@@ -159,23 +159,26 @@ func TestMultiply(t *testing.T) {
 	const outputs, stride = 7*Strip - 3, 8 * Strip
 	eachSet(t, func(t *testing.T) {
 		for f := range BF16 + 1 {
-			for _, inputs := range []int{38, 7, 2} {
+			for _, inputs := range []int{38, 7, 2, runDepth + 38} {
 				m, weights := packed(f, outputs, inputs)
-				x, alone := random(5, 26*stride), random(6, 26*stride)
+				x, alone := random(5, 26*inputs), random(6, 26*stride)
 				for r := range 26 {
 					want := slices.Clone(alone[r*stride:][:outputs])
-					new(Tile).Multiply(Rows{alone[r*stride:], 1, stride}, Rows{x[r*stride:], 1, stride}, m, 0, 7, true)
+					m.Multiply(new(Tile), Rows{alone[r*stride:], 1, stride}, operand(m, x[r*inputs:][:inputs], inputs), 0, 0, 7, true)
 					for c := range want {
-						if want[c] += Dot(weights[c*inputs:][:inputs], x[r*stride:]); !near(alone[r*stride+c], float64(want[c]), 2e-5) {
+						if want[c] += Dot(weights[c*inputs:][:inputs], x[r*inputs:]); !near(alone[r*stride+c], float64(want[c]), 2e-5*float64(1+inputs/38)) {
 							t.Fatalf("format %d, row %d, column %d: got %v, want %v", f, r, c, alone[r*stride+c], want[c])
 						}
 					}
 				}
 				for rows := 2; rows <= 26; rows++ {
+					if inputs > runDepth && rows%13 != 0 {
+						continue // The shapes have all been tried on fewer inputs.
+					}
 					got := random(6, 26*stride)
 					for part, n := 0, rows%4+1; part < n; part++ {
 						from, to := m.Part(part, n)
-						new(Tile).Multiply(Rows{got[from*Strip:], rows, stride}, Rows{x, rows, stride}, m, from, to, true)
+						m.Multiply(new(Tile), Rows{got[from*Strip:], rows, stride}, operand(m, x[:rows*inputs], inputs), 0, from, to, true)
 					}
 					if !slices.Equal(got, slices.Concat(alone[:rows*stride], random(6, 26*stride)[rows*stride:])) {
 						t.Fatalf("format %d: %d rows of %d differ from the same rows alone", f, rows, inputs)
@@ -250,12 +253,12 @@ func TestUseNamesTheChoices(t *testing.T) {
 func BenchmarkMultiply(b *testing.B) {
 	defer func(before *set) { active = before }(active)
 	const rows, inputs, outputs = 120, 576, 128
-	x, dst := Rows{random(1, rows*inputs), rows, inputs}, Rows{make([]float32, rows*outputs), rows, outputs}
+	x, dst := random(1, rows*inputs), Rows{make([]float32, rows*outputs), rows, outputs}
 	for _, active = range sets {
 		b.Run(active.name, func(b *testing.B) {
 			m, _ := packed(BF16, outputs, inputs)
-			for t := new(Tile); b.Loop(); {
-				t.Multiply(dst, x, m, 0, m.Strips(), false)
+			for t, packed := new(Tile), operand(m, x, inputs); b.Loop(); {
+				m.Multiply(t, dst, packed, 0, 0, m.Strips(), false)
 			}
 			b.ReportMetric(2e-9*rows*inputs*outputs*float64(b.N)/b.Elapsed().Seconds(), "GFLOP/s")
 		})

@@ -61,7 +61,7 @@ func (m *Matrix) stripBytes() int { return Strip * m.inputs * m.format.size() }
 // Bytes is the size of the packed matrix.
 func (m *Matrix) Bytes() int { return m.margin + m.Strips()*m.stripBytes() }
 
-// Place keeps the matrix at the start of memory, which is aligned and zero.
+// Place keeps the matrix at the start of memory, which is aligned, and zero or already packed.
 func (m *Matrix) Place(memory []byte) { m.data = memory[m.margin:m.Bytes()] }
 
 // panel finds the panel of an output, the output's column in it, and its number of columns.
@@ -142,46 +142,80 @@ func (m *Matrix) Row(dst []float32, output int) {
 	}
 }
 
-// Multiply sets dst to x times the transpose of some strips of the matrix, or adds
-// that to it. They run from one index up to another, and are whole panels.
-func (t *Tile) Multiply(dst, x Rows, m *Matrix, from, to int, add bool) {
+// window is one run of depths in the strips from one index up to another: so many
+// bytes from an offset in each.
+type window struct{ from, to, stripBytes, offset, size int }
+
+func (w window) at(strip int) int { return strip*w.stripBytes + w.offset }
+
+// after locates what is read once the strips below an index are done: more of the
+// window, the next run, or the strips that follow.
+func (w window) after(strip int) int {
+	switch {
+	case strip < w.to:
+		return w.at(strip)
+	case w.offset+w.size < w.stripBytes:
+		return w.at(w.from) + w.size
+	}
+	return w.to * w.stripBytes
+}
+
+// Multiply sets dst to the rows of x from top on times the transpose of some strips of
+// the matrix, or adds that to it. They run from one index up to another, and are whole
+// panels. Top begins a panel of x.
+func (m *Matrix) Multiply(t *Tile, dst Rows, x *Operand, top, from, to int, add bool) {
 	_ = m.data[to*m.stripBytes()-1]
-	span := 4 * Strip
+	depthBytes := Strip * m.format.size()
+	for i := range x.runs() {
+		rows, first, end := x.run(i)
+		t.runs, t.depth, t.run, t.add = &m.data, end-first, end-first, flag(add || i > 0)
+		w := window{from, to, m.stripBytes(), first * depthBytes, t.depth * depthBytes}
+		if active.unrolled {
+			t.multiplyStreams(dst, rows.Slice(top, top+dst.Count), m, w)
+		} else {
+			t.multiplyPanels(dst, rows.Slice(top, top+dst.Count), m, w)
+		}
+	}
+}
+
+// span is the bytes of a strip that a step of a tile reads.
+func (m *Matrix) span() int {
 	if m.format == F16 {
-		span = 2 * Strip
+		return 2 * Strip
 	}
-	t.runs, t.depth, t.run, t.add = &m.data, m.inputs, m.inputs, flag(add)
-	if active.unrolled {
-		t.step = span
-		t.multiplyStreams(dst, x, m, from, to)
-		return
-	}
-	for start := from; from < to; from += PanelStrips {
-		width := min(PanelStrips, to-from)
+	return 4 * Strip
+}
+
+func (t *Tile) multiplyPanels(dst, x Rows, m *Matrix, w window) {
+	// A panel interleaves its strips, so a depth lies that many times as far into it.
+	spread := func(offset int) int { return offset + offset%w.stripBytes*(PanelStrips-1) }
+	for from := w.from; from < w.to; from += PanelStrips {
+		width := min(PanelStrips, w.to-from)
 		strips := widest(m.format, x.Count, width)
-		t.step = width * span
-		share := t.pace(width/strips*parts(m.format, strips, x.Count), width*m.stripBytes())
+		start := from*w.stripBytes + width*w.offset
+		t.step = width * m.span()
+		share := t.pace(width/strips*parts(m.format, strips, x.Count), width*w.size, spread(w.after(from+width))-start)
 		if x.Count == 1 && m.format == BF16 && strips == width {
 			t.ahead = nearLead
 		}
 		for first := 0; first < width; first += strips {
 			for s := range strips {
-				t.offsets[s] = from*m.stripBytes() + (first+s)*span
+				t.offsets[s] = start + (first+s)*m.span()
 			}
-			t.sweep(m.format, strips, dst.From((from-start+first)*Strip), x, share)
+			t.sweep(m.format, strips, dst.From((from-w.from+first)*Strip), x, share)
 		}
 	}
 }
 
-// pace spreads the prefetching of the next panel evenly over the passes through
+// pace spreads the prefetching of the next panel, at a distance, evenly over the passes through
 // this one, so that memory works while they compute. It returns each pass's share.
-func (t *Tile) pace(passes, panelBytes int) (share int) {
+func (t *Tile) pace(passes, panelBytes, distance int) (share int) {
 	if passes == 1 {
 		t.ahead, t.drift = lead, 0
 		return 0
 	}
 	step := (t.step + passes - 1) / passes
-	t.ahead, t.drift = panelBytes, step-t.step
+	t.ahead, t.drift = distance, step-t.step
 	return panelBytes / passes
 }
 

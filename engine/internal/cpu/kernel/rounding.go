@@ -55,9 +55,9 @@ func (e extent) scale() float32 {
 	return max(e.peak*(1.0/maxCode), float32(math.Sqrt(float64(e.energy)))*(1/maxLength), leastScale)
 }
 
-func groups(n int) int { return (n + Group - 1) / Group }
+func groups(n int) int { return ceilDiv(n, Group) }
 
-// Rounder turns rows into codes. Each thread keeps one and reuses it.
+// Rounder packs rows, as codes where the matrix has 8 bits. Each thread keeps one and reuses it.
 type Rounder struct {
 	values  []float32
 	extents []extent
@@ -90,8 +90,7 @@ func (r *Rounder) encode(dst []record, pitch int) {
 	active.round(address(dst), address(r.values), address(r.extents), len(r.values), pitch*recordBytes, 0)
 }
 
-// Activations rounds x into a row of dst.
-func (r *Rounder) Activations(dst *Codes, row int, x []float32) {
+func (r *Rounder) activations(dst *Operand, row int, x []float32) {
 	r.transform(x, 1)
 	records := dst.row(row)
 	for g, e := range r.extents {

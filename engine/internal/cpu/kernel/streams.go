@@ -34,17 +34,17 @@ func (t *Tile) aim(passes, steps, size int, pieces ...int) (share int) {
 	return share
 }
 
-// multiplyStreams is Multiply. Over one strip it prefetches the next.
-func (t *Tile) multiplyStreams(dst, x Rows, m *Matrix, from, to int) {
-	size := m.stripBytes()
-	for start := from; from < to; {
-		strips := widest(m.format, x.Count, to-from)
-		next := location(m.data) + (from+strips)*size
-		share := t.aim(parts(m.format, strips, x.Count), size/t.step, strips*size, next)
+// multiplyStreams is Multiply in one window. Over one strip it prefetches the next.
+func (t *Tile) multiplyStreams(dst, x Rows, m *Matrix, w window) {
+	t.step = m.span()
+	for from := w.from; from < w.to; {
+		strips := widest(m.format, x.Count, w.to-from)
+		next := location(m.data) + w.after(from+strips)
+		share := t.aim(parts(m.format, strips, x.Count), w.size/t.step, strips*w.size, next)
 		for s := range strips {
-			t.offsets[s] = (from + s) * size
+			t.offsets[s] = w.at(from + s)
 		}
-		t.sweep(m.format, strips, dst.From((from-start)*Strip), x, share)
+		t.sweep(m.format, strips, dst.From((from-w.from)*Strip), x, share)
 		from += strips
 	}
 }
