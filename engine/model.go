@@ -34,7 +34,7 @@ type Options struct {
 // share their passes over the weights.
 type Model struct {
 	name       string
-	weights string
+	weights    string
 	backend    backend.Backend
 	config     backend.Config
 	checkpoint *model.Checkpoint // nil, like tokenizer, for bare weights
@@ -89,6 +89,11 @@ func New(w *backend.Weights, o Options) (*Model, error) {
 	if o.Backend == nil {
 		o.Backend = CPU(0)
 	}
+	chosen, err := withWeights(o.Backend, o.Weights)
+	if err != nil {
+		return nil, err
+	}
+	o.Backend = chosen
 	device, err := o.Backend.Load(w)
 	if err != nil {
 		return nil, err

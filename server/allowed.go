@@ -151,7 +151,7 @@ func (s *Server) allowSpec(spec experiment.Spec) (_ experiment.Spec, err error) 
 	return spec, engine.Check(spec)
 }
 
-// allowSources puts each certificate's policy in its place, and settles the model.
+// allowSources puts each certificate's policy in its place, and settles the model and its weights.
 func (s *Server) allowSources(spec experiment.Spec) (_ experiment.Spec, err error) {
 	var refused error
 	spec, err = certify.Apply(spec, func(name string) ([]byte, error) {
@@ -165,6 +165,7 @@ func (s *Server) allowSources(spec experiment.Spec) (_ experiment.Spec, err erro
 	if err != nil {
 		return spec, cmp.Or(refused, err)
 	}
+	spec.Weights = cmp.Or(spec.Weights, s.options.Engine.Weights)
 	spec.Model, err = s.allowModel(spec.Model)
 	return spec, err
 }

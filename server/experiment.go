@@ -60,7 +60,7 @@ func (s *Server) runExperiment(t *task, c *queueClient, spec experiment.Spec) er
 
 // prepare loads a spec's model, which stays in memory until release is called.
 func (s *Server) prepare(ctx context.Context, spec experiment.Spec, report func(experiment.Progress)) (job *engine.Job, release func(), err error) {
-	model, release, err := s.models.acquire(ctx, spec.Model, report)
+	model, release, err := s.models.acquire(ctx, modelKey{spec.Model, spec.Weights}, report)
 	if err != nil {
 		return nil, nil, err
 	}

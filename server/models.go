@@ -18,10 +18,13 @@ type models struct {
 	options engine.Options
 
 	mu      sync.Mutex
-	byName  map[string]*sharedModel
+	byName  map[modelKey]*sharedModel
 	changed signal
 	loading sync.WaitGroup
 }
+
+// modelKey tells a model with 8-bit weights from the same with its own.
+type modelKey struct{ name, weights string }
 
 type sharedModel struct {
 	users    int
@@ -33,18 +36,18 @@ type sharedModel struct {
 }
 
 func newModels(o engine.Options) *models {
-	return &models{options: o, byName: map[string]*sharedModel{}}
+	return &models{options: o, byName: map[modelKey]*sharedModel{}}
 }
 
 // acquire returns a model that stays loaded until release is called.
-func (ms *models) acquire(ctx context.Context, name string, report func(experiment.Progress)) (_ *engine.Model, release func(), _ error) {
+func (ms *models) acquire(ctx context.Context, key modelKey, report func(experiment.Progress)) (_ *engine.Model, release func(), _ error) {
 	var m *sharedModel
 	var reported experiment.Progress
 	release = func() { ms.release(m) }
 	for {
 		ms.mu.Lock()
 		if m == nil {
-			m = ms.join(name)
+			m = ms.join(key)
 		}
 		now := sharedModel{progress: experiment.Progress{Phase: "waiting", Detail: "other models are in memory"}}
 		if m != nil {
@@ -72,8 +75,8 @@ func (ms *models) acquire(ctx context.Context, name string, report func(experime
 
 // join counts one more user of a model, and starts to load it if need be. It gives
 // nil while there is no room, or while a load that all have left is being aborted.
-func (ms *models) join(name string) *sharedModel {
-	if m := ms.byName[name]; m != nil {
+func (ms *models) join(key modelKey) *sharedModel {
+	if m := ms.byName[key]; m != nil {
 		if m.users == 0 && m.model == nil {
 			return nil
 		}
@@ -89,33 +92,34 @@ func (ms *models) join(name string) *sharedModel {
 	}
 	ctx, abort := context.WithCancel(context.Background())
 	m := &sharedModel{users: 1, abort: abort, progress: experiment.Progress{Phase: "load"}}
-	ms.byName[name] = m
-	ms.loading.Go(func() { ms.load(ctx, name, m) })
+	ms.byName[key] = m
+	ms.loading.Go(func() { ms.load(ctx, key, m) })
 	return m
 }
 
-func (ms *models) idle() (names []string) {
-	for name, m := range ms.byName {
+func (ms *models) idle() (keys []modelKey) {
+	for key, m := range ms.byName {
 		if m.users == 0 && m.model != nil {
-			names = append(names, name)
+			keys = append(keys, key)
 		}
 	}
-	return names
+	return keys
 }
 
-func (ms *models) load(ctx context.Context, name string, m *sharedModel) {
+func (ms *models) load(ctx context.Context, key modelKey, m *sharedModel) {
 	defer m.abort()
 	o := ms.options
+	o.Weights = key.weights
 	o.Progress = func(p experiment.Progress) { ms.change(func() { m.progress = p }) }
 	var model *engine.Model
 	err := safely(func() (err error) {
-		model, err = engine.Load(ctx, name, o)
+		model, err = engine.Load(ctx, key.name, o)
 		return err
 	})
 	ms.change(func() {
 		m.model, m.err = model, err
 		if err != nil {
-			delete(ms.byName, name) // the next run tries again
+			delete(ms.byName, key) // the next run tries again
 		}
 	})
 }
@@ -140,10 +144,10 @@ func (ms *models) release(m *sharedModel) {
 }
 
 // loaded is acquire for a model that is in memory. It gives nil for any other.
-func (ms *models) loaded(name string) (_ *engine.Model, release func()) {
+func (ms *models) loaded(key modelKey) (_ *engine.Model, release func()) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	m := ms.byName[name]
+	m := ms.byName[key]
 	if m == nil || m.model == nil {
 		return nil, func() {}
 	}
@@ -169,9 +173,9 @@ func (ms *models) usage() (sum engine.Usage) {
 func (ms *models) close() (err error) {
 	ms.loading.Wait()
 	ms.change(func() {
-		for _, name := range ms.idle() {
-			err = errors.Join(err, ms.byName[name].model.Close())
-			delete(ms.byName, name)
+		for _, key := range ms.idle() {
+			err = errors.Join(err, ms.byName[key].model.Close())
+			delete(ms.byName, key)
 		}
 	})
 	return err

@@ -108,7 +108,7 @@ func (s *Server) checkExperiment(ctx context.Context, text []byte, check *protoc
 		return "", err
 	}
 	check.Model = spec.Model
-	model, release := s.models.loaded(spec.Model)
+	model, release := s.models.loaded(modelKey{spec.Model, spec.Weights})
 	defer release()
 	if model != nil {
 		job, err := s.prepareOn(ctx, model, spec)

@@ -200,7 +200,7 @@ func BenchmarkRecordingAndStreaming(b *testing.B) {
 	o := Options{Model: defaultModel(b)}
 	l := newLab(b, o)
 	l.device.Backend = engine.CPU(0)
-	model, release, err := l.server.models.acquire(b.Context(), o.Model, ignoreProgress)
+	model, release, err := l.server.models.acquire(b.Context(), modelKey{name: o.Model}, ignoreProgress)
 	must(model, err)(b)
 	defer release()
 	must(model.Digest())(b)

@@ -28,11 +28,11 @@ func (s *Server) allowStudy(text []byte) (spec study.Spec, asked string, err err
 	if spec, err = study.Parse(text); err != nil {
 		return spec, "", err
 	}
-	sources, err := s.allowSources(experiment.Spec{Model: spec.Model, Policies: spec.Policies})
+	sources, err := s.allowSources(experiment.Spec{Model: spec.Model, Weights: spec.Weights, Policies: spec.Policies})
 	if err != nil {
 		return spec, "", err
 	}
-	spec.Model, spec.Policies = sources.Model, sources.Policies
+	spec.Model, spec.Weights, spec.Policies = sources.Model, sources.Weights, sources.Policies
 	promptTokens, steps := 0, spec.MaxTokens
 	for _, t := range spec.Tasks {
 		steps = max(steps, t.MaxTokens)
@@ -101,7 +101,7 @@ func (s *Server) estimate(ctx context.Context, spec study.Spec, report func(expe
 	var model *engine.Model
 	env := study.Env{Open: s.openFile}
 	if engine.Local(spec.Model) {
-		loaded, release, err := s.models.acquire(ctx, spec.Model, report)
+		loaded, release, err := s.models.acquire(ctx, modelKey{spec.Model, spec.Weights}, report)
 		if err != nil {
 			return nil, err
 		}
@@ -128,7 +128,7 @@ func (s *Server) runStudy(t *task, c *socket, spec study.Spec) error {
 		return err
 	}
 	defer leave()
-	model, release, err := s.models.acquire(t.ctx, spec.Model, t.report)
+	model, release, err := s.models.acquire(t.ctx, modelKey{spec.Model, spec.Weights}, t.report)
 	if err != nil {
 		return err
 	}

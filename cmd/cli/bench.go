@@ -55,7 +55,7 @@ func (f *benchFlags) run(cmd *cobra.Command) (err error) {
 		f.Work = bench.Works()
 	}
 	status := newStatusLine(cmd.ErrOrStderr())
-	f.Threads, f.Progress = f.device.threads, status.show
+	f.Threads, f.Weights, f.Progress = f.device.threads, string(f.device.weights), status.show
 	report, err := bench.Run(cmd.Context(), f.Options)
 	status.clear()
 	if err != nil {

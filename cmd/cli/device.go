@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -18,12 +19,31 @@ import (
 type deviceFlags struct {
 	device  string
 	threads int
+	weights weightsFlag
 }
+
+// weightsFlag is empty unless 8-bit weights were asked for.
+type weightsFlag string
+
+func (w *weightsFlag) String() string { return string(*w) }
+func (*weightsFlag) Type() string     { return "q8" }
+
+func (w *weightsFlag) Set(value string) error {
+	if !strings.EqualFold(value, "q8") {
+		return errors.New("give q8, or leave it out for the checkpoint's own")
+	}
+	*w = "q8"
+	return nil
+}
+
+// or gives the flag if it was set, and else what a file asks for.
+func (w *weightsFlag) or(weights string) string { return cmp.Or(string(*w), weights) }
 
 func addDeviceFlags(cmd *cobra.Command) *deviceFlags {
 	f := &deviceFlags{}
 	cmd.Flags().StringVar(&f.device, "device", "auto", "auto, cpu, cuda, or cuda:N for card N")
 	cmd.Flags().IntVar(&f.threads, "threads", 0, "CPU threads; 0 uses every core")
+	cmd.Flags().Var(&f.weights, "weights", "round the weights to 8 bits: much faster, and a slightly different model")
 	return f
 }
 

@@ -138,6 +138,7 @@ func (f *exportFlags) record(cmd *cobra.Command, path, dir string) (link string,
 	}
 	o := server.Options{Data: dir, Models: job.models, Folders: job.folders, Token: rand.Text(), Logger: slog.New(slog.DiscardHandler)}
 	o.Limits.FrameBytes = 2 * notebooks.MaxBytes
+	o.Engine.Weights = string(f.device.weights)
 	if o.Engine.Backend, err = f.device.open(cmd.ErrOrStderr()); err != nil {
 		return "", err
 	}

@@ -142,6 +142,7 @@ func (r *runner) override(spec *experiment.Spec) (err error) {
 	if r.flags.MaxTokens < 1 {
 		return experiment.Invalidf("--max-tokens is %d; give 1 or more", r.flags.MaxTokens)
 	}
+	spec.Weights = r.device.weights.or(spec.Weights)
 	spec.Shadow = spec.Shadow || r.diagnose || r.rerun != ""
 	return err
 }
@@ -172,7 +173,7 @@ func (r *runner) runSpec(spec experiment.Spec) (*experiment.Result, error) {
 	if err := engine.Check(spec); err != nil {
 		return nil, err
 	}
-	if err := r.load(r.beside(spec.Model)); err != nil {
+	if err := r.load(r.beside(spec.Model), spec.Weights); err != nil {
 		return nil, err
 	}
 	result, err := r.generate(spec)
@@ -203,11 +204,11 @@ func pinTopSpan(spec experiment.Spec, result *experiment.Result, label string) (
 	return spec, experiment.Unknown("lane", label, labels)
 }
 
-func (r *runner) load(name string) (err error) {
+func (r *runner) load(name, weights string) (err error) {
 	if name == "" {
 		name = experiment.DefaultModel
 	}
-	if r.model != nil && r.model.Name() == name {
+	if r.model != nil && r.model.Name() == name && r.model.Weights() == weights {
 		return nil
 	}
 	if err := r.unload(); err != nil {
@@ -218,7 +219,8 @@ func (r *runner) load(name string) (err error) {
 			return err
 		}
 	}
-	r.model, err = engine.Load(r.cmd.Context(), name, engine.Options{Backend: r.backend, PrefixBytes: r.prefixBytes, Progress: r.status.show})
+	options := engine.Options{Backend: r.backend, Weights: weights, PrefixBytes: r.prefixBytes, Progress: r.status.show}
+	r.model, err = engine.Load(r.cmd.Context(), name, options)
 	return err
 }
 

@@ -23,7 +23,8 @@ func (r *runner) runStudyCell(cell notebooks.Cell) (any, string, error) {
 		return nil, "", err
 	}
 	spec.Model = r.beside(cmp.Or(spec.Model, experiment.DefaultModel))
-	if err := r.load(spec.Model); err != nil {
+	spec.Weights = r.device.weights.or(spec.Weights)
+	if err := r.load(spec.Model, spec.Weights); err != nil {
 		return nil, "", err
 	}
 	ctx, stderr := r.cmd.Context(), r.cmd.ErrOrStderr()

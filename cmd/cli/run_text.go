@@ -13,7 +13,11 @@ import (
 // resultText is a result for people: a table, then each lane's text.
 func resultText(r *experiment.Result, diagnose bool) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s on %s: %d prompt tokens, %.2f s", r.Model, r.Device, r.PromptTokens, r.Stats.Seconds)
+	b.WriteString(r.Model)
+	if r.Weights != "" {
+		fmt.Fprintf(&b, " with %s weights", r.Weights)
+	}
+	fmt.Fprintf(&b, " on %s: %d prompt tokens, %.2f s", r.Device, r.PromptTokens, r.Stats.Seconds)
 	if r.QuestionHidden {
 		b.WriteString("; the question was hidden from eviction")
 	}

@@ -92,6 +92,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		}
 		l.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
 	}
+	o.Engine.Weights = string(f.device.weights)
 	if o.Engine.Backend, err = f.device.open(cmd.ErrOrStderr()); err != nil {
 		return err
 	}

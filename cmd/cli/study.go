@@ -125,7 +125,7 @@ func (f *studyFlags) run(cmd *cobra.Command, path string, shards []string) error
 	return f.finish(cmd, s, folder, r)
 }
 
-// open also settles the model and the folder.
+// open also settles the model, its weights and the folder.
 func (f *studyFlags) open(cmd *cobra.Command, path string) (*study.Study, error) {
 	data, err := readInput(cmd, path)
 	if err != nil {
@@ -140,7 +140,8 @@ func (f *studyFlags) open(cmd *cobra.Command, path string) (*study.Study, error)
 	}
 	env := study.Env{Dir: filepath.Dir(path)}
 	f.out, f.model = cmp.Or(f.out, resultsFolder(path)), cmp.Or(f.model, beside(env.Dir, spec.Model), experiment.DefaultModel)
-	spec.Model = f.model
+	f.device.weights = weightsFlag(f.device.weights.or(spec.Weights))
+	spec.Model, spec.Weights = f.model, string(f.device.weights)
 	if !f.dryRun || engine.Local(f.model) {
 		if env.Tokenizer, err = engine.LoadTokenizer(cmd.Context(), f.model, progressPrinter(cmd.ErrOrStderr())); err != nil {
 			return nil, err
@@ -188,7 +189,8 @@ func loadForStudy(cmd *cobra.Command, name string, device *deviceFlags) (*engine
 	if err != nil {
 		return nil, err
 	}
-	m, err := engine.Load(cmd.Context(), name, engine.Options{Backend: b, Progress: progressPrinter(cmd.ErrOrStderr())})
+	options := engine.Options{Backend: b, Weights: string(device.weights), Progress: progressPrinter(cmd.ErrOrStderr())}
+	m, err := engine.Load(cmd.Context(), name, options)
 	if err != nil {
 		return nil, err
 	}

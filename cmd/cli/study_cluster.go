@@ -69,7 +69,7 @@ func (f *coordinatorFlags) run(cmd *cobra.Command, s *study.Study, m *engine.Mod
 	if err != nil {
 		return nil, err
 	}
-	notice := cluster.Notice{Study: s.ID(), Model: m.Name(), Weights: weights, Numerics: m.Numerics()}
+	notice := cluster.Notice{Study: s.ID(), Model: m.Name(), Weights: weights, Numerics: m.Numerics(), Rounding: m.Weights()}
 	c, err := cluster.Coordinate(cmd.Context(), f.Access, notice, f.lease)
 	if err != nil {
 		return nil, err

@@ -98,6 +98,7 @@ func (f *workerFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer w.Close()
+	f.device.weights = weightsFlag(f.device.weights.or(w.Notice.Rounding))
 	m, err := loadForStudy(cmd, cmp.Or(f.model, w.Notice.Model), f.device)
 	if err != nil {
 		return err

@@ -25,6 +25,8 @@ type Options struct {
 	// Model is a hub id or a folder. Without one, the weights are random and have
 	// the shape of the default model.
 	Model string
+	// Weights is engine.Options.Weights.
+	Weights string
 	// Work has names from Works.
 	Work []string
 	// Rounds is how often each is timed, in turn with the others.
@@ -118,7 +120,7 @@ func choose(o Options) (chosen []work, _ error) {
 }
 
 func load(ctx context.Context, o Options) (m *engine.Model, name string, err error) {
-	options := engine.Options{Backend: o.Backend, Progress: o.Progress}
+	options := engine.Options{Backend: o.Backend, Weights: o.Weights, Progress: o.Progress}
 	if o.Backend == nil {
 		options.Backend = engine.CPU(o.Threads)
 	}

@@ -39,7 +39,9 @@ type Spec struct {
 	Name string `json:"name,omitempty"`
 	// Model is a hub id or a folder. Empty means experiment.DefaultModel.
 	Model string `json:"model,omitempty"`
-	Tasks []Task `json:"tasks"`
+	// Weights is "q8" for 8-bit weights. The model that Run is given must have them.
+	Weights string `json:"weights,omitempty"`
+	Tasks   []Task `json:"tasks"`
 
 	// Each policy runs at each of Budgets, unless it has a budget or budgets of its own.
 	// The full cache always runs.

@@ -42,6 +42,8 @@ type Notice struct {
 	Weights  string `json:"weights"`
 	Numerics string `json:"numerics"`
 	Done     bool   `json:"done,omitempty"`
+	// Rounding is "q8" if the weights are to be loaded in 8 bits.
+	Rounding string `json:"rounding,omitempty"`
 }
 
 type result struct {
