@@ -27,6 +27,7 @@ var mayImport = map[string][]string{
 	"engine":             {},
 	"gpu":                {"engine/backend/", "engine/experiment"},
 	"gpu/internal/bench": {"engine", "engine/backend", "engine/experiment", "gpu/"},
+	"internal/noise":     {"engine/backend"},
 	"notebooks":          {"engine/experiment"},
 	"internal":           {"engine/", "server/protocol"},
 	"internal/eval":      {"engine/experiment", "engine/dataset"},
@@ -54,6 +55,9 @@ func under(path, folder string) bool {
 
 func allowed(from, imported string) bool {
 	to, ours := strings.CutPrefix(imported, "kvlab/")
+	if to == "internal/noise" {
+		return under(from, "engine") || under(from, "gpu") // It makes their test models.
+	}
 	if !ours {
 		inEngine := under(from, "engine") || under(from, "internal/eval")
 		return !inEngine || !slices.ContainsFunc(outsideEngine, func(lib string) bool { return under(imported, lib) })

@@ -1,26 +1,26 @@
 package engine
 
 import (
-	"encoding/binary"
 	"math"
 	"path/filepath"
 	"slices"
 	"testing"
 
 	"kvlab/engine/backend"
-	"kvlab/engine/internal/column"
 	"kvlab/engine/internal/model"
+	"kvlab/engine/internal/oracle"
 )
 
-// naive is a float64 model that never frees an entry: eviction only masks it.
+// naive follows a lane with the float64 model.
 type naive struct {
 	*backend.Weights
-	matrices map[*byte][]float64
-	// renumber rotates each visible key by its rank, as StreamingLLM's authors do.
-	renumber bool
-	// keys (unrotated) and values are [head][position]; visible lists positions.
-	keys, values [][][]float64
-	visible      [][]int32
+	model  *oracle.Model
+	memory *oracle.Memory
+	fed    int
+	// renumber and long set the fields of the same names in the memory.
+	renumber, long bool
+	// visible lists the positions that each head has not evicted.
+	visible [][]int32
 	// attention is [head][position], from the newest token.
 	attention [][]float64
 }
@@ -31,129 +31,32 @@ func newNaive(t testing.TB, name string) *naive {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = c.Close() })
-	n := &naive{Weights: c.Weights, matrices: map[*byte][]float64{}}
+	return naiveOf(c.Weights)
+}
+
+func naiveOf(w *backend.Weights) *naive {
+	n := &naive{Weights: w, model: oracle.New(w)}
 	n.reset()
 	return n
 }
 
 func (n *naive) reset() {
-	heads := n.Config.Layers * n.Config.KVHeads
-	n.keys, n.values = make([][][]float64, heads), make([][][]float64, heads)
-	n.visible, n.attention = make([][]int32, heads), make([][]float64, heads)
-}
-
-func (n *naive) row(t backend.Tensor, r int) []float64 {
-	all := n.matrices[&t.Data[0]]
-	for i := len(all); i < t.Rows*t.Cols; i++ {
-		bits := uint32(binary.LittleEndian.Uint16(t.Data[i*t.DType.Size():])) << 16 // bf16
-		if t.DType == backend.Float32 {
-			bits = binary.LittleEndian.Uint32(t.Data[4*i:])
-		}
-		all = append(all, float64(math.Float32frombits(bits)))
-		n.matrices[&t.Data[0]] = all
-	}
-	return all[r*t.Cols : (r+1)*t.Cols]
-}
-
-func dot(a, b []float64) (sum float64) {
-	for i, v := range a {
-		sum += v * b[i]
-	}
-	return sum
-}
-
-func (n *naive) times(t backend.Tensor, x []float64) []float64 {
-	n.row(t, 0)
-	all, y := n.matrices[&t.Data[0]], make([]float64, t.Rows)
-	for r := range y {
-		y[r] = dot(x, all[r*t.Cols:])
-	}
-	return y
-}
-
-func (n *naive) norm(x []float64, weight []float32) []float64 {
-	y := slices.Clone(x)
-	scale := 1 / math.Sqrt(dot(x, x)/float64(len(x))+float64(n.Config.NormEps))
-	for i, w := range weight {
-		y[i] *= scale * float64(w)
-	}
-	return y
-}
-
-func (n *naive) rotate(x []float64, position int) []float64 {
-	y, half := make([]float64, len(x)), len(x)/2
-	for i, f := range n.Config.InvFreq {
-		sin, cos := math.Sincos(float64(position) * f)
-		y[i], y[i+half] = x[i]*cos-x[i+half]*sin, x[i+half]*cos+x[i]*sin
-	}
-	return y
-}
-
-func (n *naive) attend(head int, queries [][]float64) (out []float64) {
-	visible := n.visible[head]
-	place := func(i int) int {
-		if n.renumber {
-			return i
-		}
-		return int(visible[i])
-	}
-	keys := make([][]float64, len(visible))
-	for i, p := range visible {
-		keys[i] = n.rotate(n.keys[head][p], place(i))
-	}
-	n.attention[head] = make([]float64, len(n.keys[head]))
-	for _, q := range queries {
-		q = n.rotate(q, place(len(visible)-1))
-		weights, mixed := make([]float64, len(visible)), make([]float64, len(q))
-		for i := range visible {
-			weights[i] = dot(q, keys[i]) / math.Sqrt(float64(len(q)))
-		}
-		column.Softmax(weights, weights)
-		for i, p := range visible {
-			n.attention[head][p] += weights[i] / float64(len(queries))
-			for c, v := range n.values[head][p] {
-				mixed[c] += weights[i] * v
-			}
-		}
-		out = append(out, mixed...)
-	}
-	return out
+	n.memory, n.fed = n.model.NewMemory(backend.F32), 0
+	n.visible, n.attention = make([][]int32, len(n.memory.Heads)), make([][]float64, len(n.memory.Heads))
 }
 
 // feed takes one token and returns the probabilities of the next.
 func (n *naive) feed(token int) []float64 {
-	c := n.Config
-	x, size, group := slices.Clone(n.row(n.Embed, token)), c.HeadSize, c.Heads/c.KVHeads
-	add := func(y []float64) {
-		for i := range x {
-			x[i] += y[i]
+	n.memory.Renumber, n.memory.Long = n.renumber, n.long
+	logits := n.model.Feed(n.memory, int32(token), int32(n.fed), n.fed)
+	for head, entries := range n.memory.Heads {
+		n.visible[head], n.attention[head] = append(n.visible[head], int32(n.fed)), make([]float64, n.fed+1)
+		for _, e := range entries {
+			n.attention[head][e.Position] = e.Columns[backend.Last]
 		}
 	}
-	for l, layer := range n.Layers {
-		in := n.norm(x, layer.AttnNorm)
-		q, k, v := n.times(layer.Q, in), n.times(layer.K, in), n.times(layer.V, in)
-		var mixed []float64
-		for h := range c.KVHeads {
-			head := l*c.KVHeads + h
-			n.visible[head] = append(n.visible[head], int32(len(n.keys[head])))
-			n.keys[head], n.values[head] = append(n.keys[head], n.norm(k[h*size:][:size], layer.KNorm)), append(n.values[head], v[h*size:][:size])
-			var queries [][]float64
-			for g := range group {
-				queries = append(queries, n.norm(q[(h*group+g)*size:][:size], layer.QNorm))
-			}
-			mixed = append(mixed, n.attend(head, queries)...)
-		}
-		add(n.times(layer.O, mixed))
-		in = n.norm(x, layer.FFNNorm)
-		gate, up := n.times(layer.Gate, in), n.times(layer.Up, in)
-		for i, g := range gate {
-			up[i] *= g * column.Sigmoid(g)
-		}
-		add(n.times(layer.Down, up))
-	}
-	logits := n.times(n.Output, n.norm(x, n.Norm))
-	column.Softmax(logits, logits)
-	return logits
+	n.fed++
+	return oracle.Softmax(logits)
 }
 
 func (n *naive) feedAll(tokens []int) (next []float64) {
@@ -166,6 +69,7 @@ func (n *naive) feedAll(tokens []int) (next []float64) {
 func (n *naive) mask(evicted [][]int32) {
 	for head, gone := range evicted {
 		n.visible[head] = slices.DeleteFunc(n.visible[head], func(p int32) bool { return slices.Contains(gone, p) })
+		n.memory.Heads[head] = slices.DeleteFunc(n.memory.Heads[head], func(e oracle.Entry) bool { return slices.Contains(gone, e.Position) })
 	}
 }
 

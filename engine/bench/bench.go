@@ -13,7 +13,7 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/synthetic"
+	"kvlab/internal/noise"
 )
 
 // Options says what to time.
@@ -74,8 +74,8 @@ type Gate struct {
 }
 
 // defaultShape is that of experiment.DefaultModel.
-var defaultShape = synthetic.Shape{
-	Layers: 30, Hidden: 576, FFN: 1536, Vocab: 49152, Heads: 9, KVHeads: 3, HeadSize: 64, DType: backend.BFloat16, Tied: true,
+var defaultShape = noise.Shape{
+	Config: backend.Config{Layers: 30, Hidden: 576, FFN: 1536, Vocab: 49152, Heads: 9, KVHeads: 3, HeadSize: 64}, DType: backend.BFloat16, Tied: true,
 }
 
 // round is one timing of the limits, and of each work by name.

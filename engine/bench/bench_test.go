@@ -56,7 +56,7 @@ func TestSummary(t *testing.T) {
 		}
 		return round{limits{40e9 / slowdown, 200e9 / slowdown}, seconds}
 	}
-	report := summarise(defaultShape.Config(), chosen, []round{at(1), at(9), at(0.5)})
+	report := summarise(defaultShape.Filled(), chosen, []round{at(1), at(9), at(0.5)})
 	if row := report.Rows[0]; row.TokensPerSecond != 100 || row.Bound != "memory" || report.Rows[2].Bound != "arithmetic" {
 		t.Errorf("got rows %+v", report.Rows)
 	}

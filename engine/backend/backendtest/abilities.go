@@ -1,12 +1,12 @@
 package backendtest
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
 
 	"kvlab/engine/backend"
+	"kvlab/engine/internal/oracle"
 )
 
 // abilityChecks cover the optional interfaces, on every shape. Each skips where its own is absent.
@@ -41,12 +41,12 @@ func checkVectors(r *rig) {
 		l.evict(scattered)
 		for head, got := range l.values() {
 			var want []float64
-			for _, e := range l.memory.heads[head] {
-				want = append(want, e.value...)
+			for _, e := range l.memory.Heads[head] {
+				want = append(want, e.Value...)
 			}
 			r.near(fmt.Sprintf("%v values of head %d", t, head), got, want, tolerance(&l.cache.Cache))
 		}
-		for layer, queries := range l.memory.queries {
+		for layer, queries := range l.memory.Queries {
 			for _, n := range []int{1, 7} {
 				got := make([]float32, n*r.Heads*r.HeadSize)
 				r.must(reader.ReadQueries(&l.cache.Cache, layer, n, got))
@@ -71,7 +71,7 @@ func checkSetValues(r *rig) {
 		}
 		values := awkwardKeys(len(slots), r.HeadSize)
 		for i, at := range slots {
-			stored := rounded(t, convert[float64](values[i*r.HeadSize:][:r.HeadSize]))
+			stored := oracle.Rounded(t, convert[float64](values[i*r.HeadSize:][:r.HeadSize]))
 			copy(want[at.Head][int(at.Slot)*r.HeadSize:], convert[float32](stored))
 		}
 		r.must(l.cache.SetValues(slots, values))
@@ -105,18 +105,18 @@ func checkPeaks(r *rig) {
 
 // peaks is the oracle's result of ReadPeaks for one head, by position.
 func (l *lane) peaks(head int, p backend.Peaks) []float64 {
-	layer, entries := head/l.KVHeads, l.memory.heads[head]
-	peaks, queries := make([]float64, len(entries)), l.memory.queries[layer]
+	layer, entries := head/l.KVHeads, l.memory.Heads[head]
+	peaks, queries := make([]float64, len(entries)), l.memory.Queries[layer]
 	for i, q := range queries[len(queries)-len(p.Positions):] {
-		oldest := l.cache.Oldest(p.Positions[i], l.oracle.Config.Block(layer).Window)
-		for _, scores := range l.oracle.scores(entries, q, head%l.KVHeads) {
+		oldest := l.cache.Oldest(p.Positions[i], l.Block(layer).Window)
+		for _, scores := range l.oracle.Scores(entries, q, layer, head%l.KVHeads) {
 			for j, e := range entries {
-				within := func(span [2]int32) bool { return span[0] <= e.position && e.position < span[1] }
-				if e.position < oldest || e.position > p.Positions[i] || !slices.ContainsFunc(p.Spans, within) {
+				within := func(span [2]int32) bool { return span[0] <= e.Position && e.Position < span[1] }
+				if e.Position < oldest || e.Position > p.Positions[i] || !slices.ContainsFunc(p.Spans, within) {
 					scores[j] = math.Inf(-1)
 				}
 			}
-			for j, probability := range softmax(scores) {
+			for j, probability := range oracle.Softmax(scores) {
 				if !math.IsInf(scores[j], -1) {
 					peaks[j] = max(peaks[j], probability)
 				}
@@ -148,30 +148,4 @@ func checkSparse(r *rig) {
 	r.forward(l.decode(), fork.decode())
 	l.verify()
 	fork.verify()
-}
-
-// passOver hides from each query head the pages that it does not choose.
-func (o *oracle) passOver(scores [][]float64, head []entry, q []float64, kv, keep int) {
-	size := o.Config.HeadSize
-	for g, row := range scores {
-		var bounds []float64
-		var order []int
-		for page := range slices.Chunk(head, backend.PageSize) {
-			bound := 0.0
-			for c, v := range q[(kv*len(scores)+g)*size:][:size] {
-				best := math.Inf(-1)
-				for _, e := range page {
-					best = max(best, v*e.key[c])
-				}
-				bound += best
-			}
-			bounds, order = append(bounds, bound), append(order, len(order))
-		}
-		slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(bounds[b], bounds[a]), b-a) })
-		for slot := range row {
-			if slices.Index(order, slot/backend.PageSize) >= keep {
-				row[slot] = math.Inf(-1)
-			}
-		}
-	}
 }

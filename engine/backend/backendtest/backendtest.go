@@ -1,6 +1,7 @@
 // Package backendtest is the conformance suite for implementations of
 // [backend.Backend]. It holds them to a naive float64 model, and to equal bits
-// wherever the contract promises them.
+// wherever the contract promises them. A [backend.Supporter] is also tested on the
+// features that it declares.
 //
 // An error is the length of the difference between two vectors, relative to the
 // expected one. These are allowed:
@@ -23,21 +24,24 @@ import (
 	"testing"
 
 	"kvlab/engine/backend"
-	"kvlab/engine/internal/synthetic"
+	"kvlab/internal/noise"
 )
 
 // shapes cover each head size, group, weight format and optional part of a layer.
-var shapes = []synthetic.Shape{
-	{Layers: 2, Hidden: 64, FFN: 176, Vocab: 259, Heads: 8, KVHeads: 2, HeadSize: 16, DType: backend.Float32},
-	{Layers: 2, Hidden: 96, FFN: 96, Vocab: 259, Heads: 3, KVHeads: 3, HeadSize: 32, DType: backend.Float16, Bias: true},
-	{Layers: 2, Hidden: 48, FFN: 80, Vocab: 600, Heads: 6, KVHeads: 2, HeadSize: 64, DType: backend.BFloat16, Tied: true},
-	{Layers: 2, Hidden: 32, FFN: 64, Vocab: 96, Heads: 7, KVHeads: 1, HeadSize: 128, DType: backend.BFloat16, HeadNorm: true},
+var shapes = []noise.Shape{
+	{Config: backend.Config{Layers: 2, Hidden: 64, FFN: 176, Vocab: 259, Heads: 8, KVHeads: 2, HeadSize: 16}, DType: backend.Float32},
+	{Config: backend.Config{Layers: 2, Hidden: 96, FFN: 96, Vocab: 259, Heads: 3, KVHeads: 3, HeadSize: 32}, DType: backend.Float16, Bias: true},
+	{Config: backend.Config{Layers: 2, Hidden: 48, FFN: 80, Vocab: 600, Heads: 6, KVHeads: 2, HeadSize: 64}, DType: backend.BFloat16, Tied: true},
+	{Config: backend.Config{Layers: 2, Hidden: 32, FFN: 64, Vocab: 96, Heads: 7, KVHeads: 1, HeadSize: 128}, DType: backend.BFloat16, HeadNorm: true},
 }
 
-// oddShape has no size that suits a kernel. A back end may refuse to load it.
-var oddShape = synthetic.Shape{
-	Layers: 2, Hidden: 37, FFN: 50, Vocab: 41, Heads: 4, KVHeads: 2, HeadSize: 40, DType: backend.BFloat16, Tied: true,
+// oddShape has no size that suits a kernel.
+var oddShape = noise.Shape{
+	Config: backend.Config{Layers: 2, Hidden: 37, FFN: 50, Vocab: 41, Heads: 4, KVHeads: 2, HeadSize: 40}, DType: backend.BFloat16, Tied: true,
 }
+
+// optionalHeadSizes are those that a back end may refuse to load.
+var optionalHeadSizes = []int{40, 96, 256}
 
 var types = []backend.Type{backend.F32, backend.F16, backend.Q8, backend.Q4}
 
@@ -70,6 +74,7 @@ func Run(t *testing.T, b backend.Backend) {
 		})
 	}
 	runChecks(load(t, b, shapes[0], shapes[0].Weights()), singleChecks)
+	runFeatures(t, b)
 	t.Run("uniform", func(t *testing.T) { checkUniform(t, b) })
 	t.Run("ties", func(t *testing.T) { checkTies(t, b) })
 	t.Run("nan", func(t *testing.T) { checkNaN(t, b) })

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"kvlab/engine/backend"
+	"kvlab/engine/internal/oracle"
 )
 
 // checkSharing lets forks write beside shared pages, then frees those pages for reuse.
@@ -152,7 +153,7 @@ func (l *lane) expectKeys(what string, unrounded [][]float32) {
 	for head, got := range l.read(backend.Keys) {
 		var want []float64
 		for key := range slices.Chunk(unrounded[head], l.HeadSize) {
-			want = append(want, rounded(l.cache.Type, convert[float64](key))...)
+			want = append(want, oracle.Rounded(l.cache.Type, convert[float64](key))...)
 		}
 		l.near(fmt.Sprintf("%v keys of head %d, %s", l.cache.Type, head, what), got, want, 0)
 	}
@@ -174,7 +175,12 @@ func checkWindows(r *rig) {
 
 func (l *lane) verifyWindows(queries int) {
 	l.Helper()
-	var w backend.Window
+	l.verifyWindowsFrom(0, queries)
+}
+
+func (l *lane) verifyWindowsFrom(oldest int32, queries int) {
+	l.Helper()
+	w := backend.Window{Oldest: oldest}
 	for i := range queries {
 		w.Positions, w.Weights = append(w.Positions, int32(l.next-queries+i)), append(w.Weights, 1/float32(1+i))
 	}
@@ -186,7 +192,7 @@ func (l *lane) verifyWindows(queries int) {
 			for row := range rows {
 				got = append(got, l.inOrder(head, slots[row*len(slots)/rows:], 1)...)
 			}
-			want := slices.Concat(l.oracle.window(l.memory, head/l.KVHeads, head%l.KVHeads, w)...)
+			want := slices.Concat(l.oracle.Window(l.memory, head/l.KVHeads, head%l.KVHeads, w)...)
 			l.near(fmt.Sprintf("%v window of kind %d and %d queries, head %d", l.cache.Type, kind, queries, head), got, want, tolerance(&l.cache.Cache))
 		}
 	}

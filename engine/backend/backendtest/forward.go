@@ -13,7 +13,7 @@ import (
 func checkBoundaries(r *rig) {
 	trunk := r.newLane(backend.F32, true, allSignals)
 	lengths := []int{1, 15, 16, 17, 254, 255, 256, 257}
-	if r.Shape == shapes[0] {
+	if r.HeadSize == shapes[0].HeadSize {
 		lengths = append(lengths, 512, 530)
 	}
 	for _, length := range lengths {

@@ -8,25 +8,26 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/internal/cache"
-	"kvlab/engine/internal/synthetic"
+	"kvlab/engine/internal/oracle"
+	"kvlab/internal/noise"
 )
 
 // rig is one model, loaded on the back end and in the oracle.
 type rig struct {
 	*testing.T
-	synthetic.Shape
+	noise.Shape
 	model  backend.Model
 	pool   *cache.Pool
-	oracle *oracle
+	oracle *oracle.Model
 }
 
-func load(t *testing.T, b backend.Backend, shape synthetic.Shape, w *backend.Weights) *rig {
+func load(t *testing.T, b backend.Backend, shape noise.Shape, w *backend.Weights) *rig {
 	t.Helper()
 	model, err := b.Load(w)
-	if err != nil && shape == oddShape {
+	if err != nil && slices.Contains(optionalHeadSizes, shape.HeadSize) {
 		t.Skipf("the back end refuses this shape: %v", err)
 	}
-	r := &rig{t, shape, model, cache.NewPool(model, w.Config), &oracle{w, map[*byte][][]float64{}}}
+	r := &rig{t, shape, model, cache.NewPool(model, w.Config), oracle.New(w)}
 	r.must(err)
 	t.Cleanup(func() { r.must(model.Close()) })
 	return r
@@ -39,7 +40,7 @@ var allSignals = backend.Signals{Last: true, Sum: true, Threshold: 0.02, Queries
 type lane struct {
 	*rig
 	cache  *cache.Cache
-	memory *memory
+	memory *oracle.Memory
 	// next is the position of the next token, and shift what its rotation lags by.
 	next, shift, step int
 	// sparse applies to the lane's decode steps.
@@ -48,7 +49,7 @@ type lane struct {
 
 func (r *rig) newLane(t backend.Type, exact bool, signals backend.Signals) *lane {
 	l := r.uncheckedLane(t, exact, signals)
-	l.memory = &memory{Type: t, heads: make([][]entry, r.Layers*r.KVHeads), queries: make([][][]float64, r.Layers)}
+	l.memory = r.oracle.NewMemory(t)
 	return l
 }
 
@@ -69,24 +70,24 @@ func (l *lane) fork(t backend.Type, signals backend.Signals) *lane {
 	if l.memory == nil {
 		return &f
 	}
-	f.memory = &memory{Type: t}
-	for _, queries := range l.memory.queries {
-		f.memory.queries = append(f.memory.queries, slices.Clone(queries))
+	f.memory = &oracle.Memory{Type: t, Long: l.memory.Long, Cut: l.memory.Cut}
+	for _, queries := range l.memory.Queries {
+		f.memory.Queries = append(f.memory.Queries, slices.Clone(queries))
 	}
-	for _, head := range l.memory.heads {
+	for _, head := range l.memory.Heads {
 		head = slices.Clone(head)
 		for i := range head {
 			e := &head[i]
 			if t != l.cache.Type {
-				e.key, e.value = rounded(t, e.key), rounded(t, e.value)
+				e.Key, e.Value = oracle.Rounded(t, e.Key), oracle.Rounded(t, e.Value)
 			}
-			for col := range e.columns {
+			for col := range e.Columns {
 				if !slices.Contains(l.columns(), backend.Column(col)) {
-					e.columns[col] = 0
+					e.Columns[col] = 0
 				}
 			}
 		}
-		f.memory.heads = append(f.memory.heads, head)
+		f.memory.Heads = append(f.memory.Heads, head)
 	}
 	return &f
 }
@@ -112,7 +113,7 @@ func (l *lane) evict(gone func(head int, position int32) bool) {
 			}
 		}
 		if l.memory != nil {
-			l.memory.heads[head] = slices.DeleteFunc(l.memory.heads[head], func(e entry) bool { return gone(head, e.position) })
+			l.memory.Heads[head] = slices.DeleteFunc(l.memory.Heads[head], func(e oracle.Entry) bool { return gone(head, e.Position) })
 		}
 	}
 	l.must(l.cache.Evict(drop))
@@ -150,7 +151,7 @@ func (r *rig) forward(feeds ...feed) []backend.Output {
 	segments := make([]backend.Segment, len(feeds))
 	for i, f := range feeds {
 		r.must(f.cache.Append(f.next, f.count))
-		tokens := r.Tokens(7, f.next+f.count)[f.next:]
+		tokens := noise.Tokens(r.Vocab, 7, f.next+f.count)[f.next:]
 		segments[i] = backend.Segment{Cache: &f.cache.Cache, Tokens: tokens, Rotary: f.next - f.shift, Predict: f.predict}
 		if f.decode {
 			f.step++
@@ -177,9 +178,9 @@ func (r *rig) forward(feeds ...feed) []backend.Output {
 func (l *lane) follow(s backend.Segment, out *backend.Output) {
 	l.Helper()
 	var logits []float64
-	l.memory.sparse = s.Sparse
+	l.memory.Sparse = s.Sparse
 	for i, token := range s.Tokens {
-		logits = l.oracle.feed(l.memory, token, int32(l.next+i), s.Rotary+i)
+		logits = l.oracle.Feed(l.memory, token, int32(l.next+i), s.Rotary+i)
 	}
 	if s.Predict != nil && s.Predict.Logits {
 		what := fmt.Sprintf("%v logits after %d tokens from position %d", l.cache.Type, len(s.Tokens), l.next)
@@ -194,13 +195,13 @@ func (l *lane) follow(s backend.Segment, out *backend.Output) {
 // entry at the very threshold cannot fall on different sides.
 func (l *lane) followActivity(step float64) {
 	for head, attention := range l.read(backend.Last) {
-		entries := l.memory.heads[head]
-		newest := &entries[len(entries)-1].columns
+		entries := l.memory.Heads[head]
+		newest := &entries[len(entries)-1].Columns
 		if newest[backend.LastActive] = step - 1; l.cache.Signals.BornActive {
 			newest[backend.LastActive] = step
 		}
 		for i, a := range attention {
-			if c := &entries[i].columns; a >= l.cache.Signals.Threshold {
+			if c := &entries[i].Columns; a >= l.cache.Signals.Threshold {
 				c[backend.MaxGap] = max(c[backend.MaxGap], step-c[backend.LastActive])
 				c[backend.LastActive] = step
 			}
@@ -249,16 +250,16 @@ var (
 	columnNames   = []string{"Last", "Sum", "LastActive", "MaxGap", "KeyNorm", "ValueNorm", "Keys"}
 )
 
-func (e *entry) column(col backend.Column) []float64 {
+func columnOf(e *oracle.Entry, col backend.Column) []float64 {
 	switch col {
 	case backend.Keys:
-		return e.key
+		return e.Key
 	case backend.KeyNorm:
-		return []float64{math.Sqrt(dot(e.key, e.key))}
+		return []float64{math.Sqrt(oracle.Dot(e.Key, e.Key))}
 	case backend.ValueNorm:
-		return []float64{math.Sqrt(dot(e.value, e.value))}
+		return []float64{math.Sqrt(oracle.Dot(e.Value, e.Value))}
 	}
-	return e.columns[col : col+1]
+	return e.Columns[col : col+1]
 }
 
 // verify holds everything that can be read to the oracle.
@@ -271,8 +272,8 @@ func (l *lane) verify() {
 		}
 		for head, got := range l.read(col) {
 			var want []float64
-			for i := range l.memory.heads[head] {
-				want = append(want, l.memory.heads[head][i].column(col)...)
+			for i := range l.memory.Heads[head] {
+				want = append(want, columnOf(&l.memory.Heads[head][i], col)...)
 			}
 			l.near(fmt.Sprintf("%v %s of head %d before position %d", l.cache.Type, columnNames[col], head, l.next), got, want, allowed)
 		}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"kvlab/engine/backend"
+	"kvlab/engine/internal/oracle"
 )
 
 // checkSampling works out each choice from the logits that the back end reports.
@@ -37,7 +38,7 @@ func (r *rig) expectChoices(predicts []*backend.Predict) {
 		if want := choose(out.Logits, predicts[i]); out.Token != want {
 			r.Errorf("%+v chose token %d, want %d", *predicts[i], out.Token, want)
 		}
-		probabilities := softmax(convert[float64](out.Logits))
+		probabilities := oracle.Softmax(convert[float64](out.Logits))
 		got, want := []float32{out.Logprob}, []float64{math.Log(probabilities[out.Token])}
 		for rank, token := range ranking(out.Logits)[:backend.TopChoices] {
 			if out.Top[rank].Token != token {
@@ -73,7 +74,7 @@ func choose(logits []float32, p *backend.Predict) int32 {
 		}
 	}
 	choice, best, likelier := ranked[0], math.Inf(-1), 0.0
-	for rank, probability := range softmax(scaled) {
+	for rank, probability := range oracle.Softmax(scaled) {
 		if p.TopP < 1 && likelier >= float64(p.TopP) && scaled[rank] < scaled[rank-1] {
 			break
 		}
@@ -118,7 +119,7 @@ func checkComparison(r *rig) {
 	}
 	r.near("KL and loss of an equal lane", append(outputs[1].Lost, outputs[1].KL), make([]float64, len(full.cache.Heads)+1), 0)
 
-	p, q := softmax(convert[float64](outputs[3].Logits)), softmax(convert[float64](outputs[2].Logits))
+	p, q := oracle.Softmax(convert[float64](outputs[3].Logits)), oracle.Softmax(convert[float64](outputs[2].Logits))
 	var kl float64
 	for i := range p {
 		kl += p[i] * math.Log(p[i]/q[i])
@@ -127,7 +128,7 @@ func checkComparison(r *rig) {
 
 	attention := make([]float64, full.next)
 	for head, last := range full.read(backend.Last) {
-		addScaled(attention, convert[float64](last), 1/float64(len(full.cache.Heads)))
+		oracle.AddScaled(attention, convert[float64](last), 1/float64(len(full.cache.Heads)))
 		var lost float64
 		for position, a := range last {
 			if !slices.Contains(ragged.cache.Sorted(head), int32(position)) {

@@ -119,6 +119,7 @@ func (c *Cache) Fork(t backend.Type, signals backend.Signals) (*Cache, error) {
 	c.pool.mu.Lock()
 	defer c.pool.mu.Unlock()
 	f := c.pool.New(t, c.Exact, signals)
+	f.Long, f.Cut = c.Long, c.Cut
 	for i, h := range c.Heads {
 		f.Heads[i].Positions = slices.Clone(h.Positions)
 		f.order[i], f.sorted[i] = slices.Clone(c.order[i]), slices.Clone(c.sorted[i])

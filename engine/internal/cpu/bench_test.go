@@ -7,13 +7,13 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/internal/cache"
-	"kvlab/engine/internal/synthetic"
+	"kvlab/internal/noise"
 )
 
 // These benchmarks time the back end without the engine, for profiling.
 
-var smol = synthetic.Shape{
-	Layers: 30, Hidden: 576, FFN: 1536, Vocab: 49152, Heads: 9, KVHeads: 3, HeadSize: 64, DType: backend.BFloat16, Tied: true,
+var smol = noise.Shape{
+	Config: backend.Config{Layers: 30, Hidden: 576, FFN: 1536, Vocab: 49152, Heads: 9, KVHeads: 3, HeadSize: 64}, DType: backend.BFloat16, Tied: true,
 }
 
 var smolWeights = sync.OnceValue(smol.Weights)
@@ -103,7 +103,7 @@ func (r rig) forward(segments []backend.Segment) []backend.Output {
 
 func (r rig) prefill(t backend.Type, signals backend.Signals, n int) *cache.Cache {
 	const chunk = 256
-	c, tokens := r.pool.New(t, false, signals), synthetic.Shape{Vocab: r.Vocab}.Tokens(1, n)
+	c, tokens := r.pool.New(t, false, signals), noise.Tokens(r.Vocab, 1, n)
 	for from := 0; from < n; from += chunk {
 		s := backend.Segment{Cache: &c.Cache, Tokens: tokens[from:min(from+chunk, n)], Rotary: from}
 		if from+chunk >= n {

@@ -8,11 +8,11 @@ import (
 	"kvlab/engine/backend"
 	"kvlab/engine/backend/backendtest"
 	"kvlab/engine/internal/cpu/kernel"
-	"kvlab/engine/internal/synthetic"
+	"kvlab/internal/noise"
 )
 
-var small = synthetic.Shape{
-	Layers: 2, Hidden: 96, FFN: 176, Vocab: 259, Heads: 6, KVHeads: 2, HeadSize: 16, DType: backend.BFloat16,
+var small = noise.Shape{
+	Config: backend.Config{Layers: 2, Hidden: 96, FFN: 176, Vocab: 259, Heads: 6, KVHeads: 2, HeadSize: 16}, DType: backend.BFloat16,
 }
 
 func TestConformance(t *testing.T) {

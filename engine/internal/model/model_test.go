@@ -7,7 +7,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -237,26 +236,5 @@ func TestWidenHalves(t *testing.T) {
 	}
 	if got, want := widen(backend.Float16, data), []float32{1, -2.5, 65504, 0x1p-24, float32(math.Inf(-1))}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
-func TestRandomWeights(t *testing.T) {
-	cfg := backend.Config{Layers: 2, Hidden: 66, FFN: 301, Vocab: 7, Heads: 3, KVHeads: 1, HeadSize: 22, Context: 9}
-	w := Random(cfg, backend.Float32, true, 1)
-	if !reflect.DeepEqual(w, Random(cfg, backend.Float32, true, 1)) || reflect.DeepEqual(w, Random(cfg, backend.Float32, true, 2)) {
-		t.Error("the weights do not follow the seed")
-	}
-	values := widen(backend.Float32, w.Layers[1].Down.Data)
-	var squares float64
-	for _, v := range values {
-		squares += float64(v * v)
-	}
-	if gain := squares / float64(cfg.Hidden); !(math.Abs(gain-1) <= 0.05) || !isTied(w) {
-		t.Errorf("a row's squares sum to %g, want 1; tied: %t", gain, isTied(w))
-	}
-	for _, dtype := range []backend.DType{backend.Float16, backend.BFloat16} {
-		if w := Random(cfg, dtype, false, 1); !slices.Equal(widen(dtype, w.Layers[1].Down.Data), values) || isTied(w) {
-			t.Errorf("dtype %d holds other values, or is tied", dtype)
-		}
 	}
 }
