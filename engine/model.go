@@ -56,10 +56,12 @@ func Load(ctx context.Context, name string, o Options) (*Model, error) {
 	if o.Progress != nil {
 		o.Progress(experiment.Progress{Phase: "load", Detail: name})
 	}
+	origin := model.Origin(dir)
 	checkpoint, err := model.Open(dir)
 	if err != nil {
 		return nil, err
 	}
+	checkpoint.Weights.Origin = origin
 	// The tokenizer is parsed while the weights load.
 	var tokenizer *text.Tokenizer
 	var template *chat.Template

@@ -73,4 +73,9 @@ type Weights struct {
 	// Release, if not nil, tells the system that part of a Tensor's Data has been
 	// copied and need not stay resident. The data can still be read.
 	Release func(data []byte)
+	// Origin, unless it is zero, lets a back end keep on disk what it makes of the tensors.
+	Origin Origin
 }
+
+// Origin is a checkpoint's folder, with a stamp that differs whenever its tensors may.
+type Origin struct{ Folder, Stamp string }

@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"fmt"
-	"sync"
 	"testing"
 
 	"kvlab/engine/backend"
@@ -16,54 +15,70 @@ var smol = noise.Shape{
 	Config: backend.Config{Layers: 30, Hidden: 576, FFN: 1536, Vocab: 49152, Heads: 9, KVHeads: 3, HeadSize: 64}, DType: backend.BFloat16, Tied: true,
 }
 
-var smolWeights = sync.OnceValue(smol.Weights)
+// wide is four layers of SmolLM3-3B, with a share of its vocabulary.
+var wide = noise.Shape{
+	Config: backend.Config{Layers: 4, Hidden: 2048, FFN: 11008, Vocab: 14256, Heads: 16, KVHeads: 4, HeadSize: 128}, DType: backend.BFloat16, Tied: true,
+}
 
-func BenchmarkLoad(b *testing.B) {
-	w := smolWeights()
-	for b.Loop() {
-		m, err := New(0).Load(w)
-		must(b, err)
-		must(b, m.Close())
+// eachModel runs a benchmark on both shapes, with both kinds of weights.
+func eachModel(b *testing.B, run func(b *testing.B, r rig)) {
+	for i, shape := range []noise.Shape{smol, wide} {
+		for k, device := range []backend.Backend{New(0), q8(0)} {
+			name := [...]string{"smol", "wide"}[i] + [...]string{"-bf16", "-q8"}[k]
+			b.Run(name, func(b *testing.B) { run(b, loadOn(b, device, shape.Weights())) })
+		}
 	}
 }
 
 func BenchmarkPrefill(b *testing.B) {
-	r := load(b, 0, smolWeights())
-	for _, c := range []struct {
-		tokens int
-		sum    bool
-	}{{512, false}, {2048, false}, {2048, true}} {
-		b.Run(fmt.Sprintf("tokens=%d,sum=%v", c.tokens, c.sum), func(b *testing.B) {
-			for b.Loop() {
-				r.prefill(backend.F16, backend.Signals{Sum: c.sum}, c.tokens).Release()
-			}
-			b.ReportMetric(float64(b.N*c.tokens)/b.Elapsed().Seconds(), "tokens/s")
-		})
-	}
+	eachModel(b, func(b *testing.B, r rig) {
+		for _, c := range []struct {
+			tokens int
+			sum    bool
+		}{{512, false}, {2048, false}, {2048, true}} {
+			b.Run(fmt.Sprintf("tokens=%d,sum=%v", c.tokens, c.sum), func(b *testing.B) {
+				for b.Loop() {
+					r.prefill(backend.F16, backend.Signals{Sum: c.sum}, c.tokens).Release()
+				}
+				b.ReportMetric(float64(b.N*c.tokens)/b.Elapsed().Seconds(), "tokens/s")
+			})
+		}
+	})
 }
 
 func BenchmarkDecode(b *testing.B) {
-	r := load(b, 0, smolWeights())
-	for _, c := range []struct {
-		backend.Type
-		lanes, entries int
-	}{{backend.F16, 1, 256}, {backend.F16, 1, 2048}, {backend.F16, 8, 256}, {backend.F16, 64, 256}, {backend.Q8, 8, 256}} {
-		b.Run(fmt.Sprintf("%v,lanes=%d,entries=%d", c.Type, c.lanes, c.entries), func(b *testing.B) {
-			trunk := r.prefill(backend.F32, backend.Signals{}, c.entries)
-			defer trunk.Release()
-			segments := make([]backend.Segment, c.lanes)
-			for i := range segments {
-				lane, err := trunk.Fork(c.Type, backend.Signals{})
-				must(b, err)
-				defer lane.Release()
-				segments[i] = decodeStep(lane, greedy)
-			}
-			for b.Loop() {
-				r.forward(segments)
-			}
-			b.ReportMetric(float64(b.N*c.lanes)/b.Elapsed().Seconds(), "tokens/s")
-		})
-	}
+	eachModel(b, func(b *testing.B, r rig) {
+		for _, c := range []struct {
+			backend.Type
+			lanes, entries int
+			shared         bool
+		}{
+			{backend.F16, 1, 256, false}, {backend.F16, 8, 256, false}, {backend.F16, 32, 256, false},
+			{backend.F16, 8, 1024, false}, {backend.F16, 8, 1024, true}, {backend.Q8, 8, 1024, false}, {backend.Q4, 8, 1024, false},
+		} {
+			b.Run(fmt.Sprintf("%v,lanes=%d,entries=%d,shared=%v", c.Type, c.lanes, c.entries, c.shared), func(b *testing.B) {
+				// Lanes share the pages of a trunk of their own type.
+				trunkType := backend.F32
+				if c.shared {
+					trunkType = c.Type
+				}
+				trunk := r.prefill(trunkType, backend.Signals{}, c.entries-1)
+				defer trunk.Release()
+				segments := make([]backend.Segment, c.lanes)
+				for i := range segments {
+					lane, err := trunk.Fork(c.Type, backend.Signals{})
+					must(b, err)
+					defer lane.Release()
+					must(b, lane.Append(c.entries-1, 1))
+					segments[i] = decodeStep(lane, greedy)
+				}
+				for b.Loop() {
+					r.forward(segments)
+				}
+				b.ReportMetric(float64(b.N*c.lanes)/b.Elapsed().Seconds(), "tokens/s")
+			})
+		}
+	})
 }
 
 var greedy = &backend.Predict{TopP: 1, Force: -1, Against: -1, Logits: true}
@@ -86,8 +101,12 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func load(t testing.TB, threads int, w *backend.Weights) rig {
-	m, err := New(threads).Load(w)
+func q8(threads int) backend.Backend { return New(threads).(backend.Q8Backend).Q8() }
+
+func load(t testing.TB, threads int, w *backend.Weights) rig { return loadOn(t, New(threads), w) }
+
+func loadOn(t testing.TB, b backend.Backend, w *backend.Weights) rig {
+	m, err := b.Load(w)
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })
 	return rig{t, m.(*model), cache.NewPool(m, w.Config)}

@@ -69,7 +69,8 @@ func (d device) Load(w *backend.Weights) (backend.Model, error) {
 		return nil, err
 	}
 	// The rest is left to activations, the engine's tables and other programs.
-	m.available = freeMemory() / 10 * 8
+	// The system counts a mapped file as free.
+	m.available = max(0, freeMemory()-m.mappedBytes) / 10 * 8
 	return m, nil
 }
 
@@ -100,9 +101,9 @@ func (m *model) Close() error {
 	for t := range m.pools {
 		m.pools[t].releaseAll()
 	}
-	memory := m.memory
+	free := m.free
 	m.team, m.weights, m.pass = nil, weights{}, pass{}
-	return unmap(memory)
+	return free()
 }
 
 // grow returns a slice of n values of any content, reusing s if it can.

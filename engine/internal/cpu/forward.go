@@ -87,6 +87,7 @@ func (m *model) execute(in backend.Instruction) {
 	switch in.Op {
 	case backend.OpEmbed:
 		m.team.run(m.rowTasks(), (*worker).embedRows)
+		m.releaseEmbeddings()
 	case backend.OpQKV:
 		m.multiply(product{norm: in.Norm, matrices: l.qkv, dst: p.qkv})
 	case backend.OpAttend:

@@ -6,6 +6,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/internal/cpu/kernel"
+	"kvlab/internal/packed"
 )
 
 // weights is a model packed for the matrix kernel.
@@ -13,9 +14,13 @@ type weights struct {
 	layers []layer
 	output matrix
 	// embed is read where it lies, unless tied holds the same weights.
-	embed  backend.Tensor
-	tied   *kernel.Matrix
-	memory []byte
+	embed backend.Tensor
+	tied  *kernel.Matrix
+	// release is backend.Weights.Release, and free gives up the matrices' memory.
+	release func(data []byte)
+	free    func() error
+	// mappedBytes is the size of the matrices if they lie in a file.
+	mappedBytes int64
 }
 
 // matrix is a kernel.Matrix or a kernel.ByteMatrix.
@@ -56,6 +61,9 @@ type piece struct {
 
 const pieceBytes = 2 << 20
 
+// leastKept is the smallest model that is kept on disk. Below it, packing takes no time.
+var leastKept = 64 << 20
+
 func (p *packer) describe(t backend.Tensor) matrix {
 	if p.q8 {
 		return kernel.NewByteMatrix(formats[t.DType], t.Rows, t.Cols)
@@ -75,7 +83,7 @@ func (p *packer) add(t backend.Tensor) matrix {
 }
 
 // loadWeights lays the matrices out in the order in which a pass reads them.
-func (m *model) loadWeights(w *backend.Weights, q8 bool) (err error) {
+func (m *model) loadWeights(w *backend.Weights, q8 bool) error {
 	p := packer{q8: q8}
 	for i := range w.Layers {
 		l := &w.Layers[i]
@@ -84,7 +92,10 @@ func (m *model) loadWeights(w *backend.Weights, q8 bool) (err error) {
 			o: p.add(l.O), gate: p.add(l.Gate), up: p.add(l.Up), down: p.add(l.Down),
 		})
 	}
-	m.output, m.embed = p.add(w.Output), w.Embed
+	m.output, m.embed, m.release = p.add(w.Output), w.Embed, w.Release
+	if m.release == nil {
+		m.release = func([]byte) {}
+	}
 	if &w.Embed.Data[0] == &w.Output.Data[0] {
 		m.tied, _ = m.output.(*kernel.Matrix)
 	}
@@ -93,25 +104,62 @@ func (m *model) loadWeights(w *backend.Weights, q8 bool) (err error) {
 		return fmt.Errorf("%w: the weights take %d MB and %d MB are free; close other programs or choose a smaller model",
 			backend.ErrOutOfMemory, p.bytes/1e6, free/1e6)
 	}
-	if m.memory, err = reserve(p.bytes); err != nil {
+	key, worthKeeping := p.key(w.Origin)
+	if worthKeeping {
+		if mapped := packed.Map(key, p.bytes, len(m.team.workers), preferHugePages); mapped != nil {
+			p.place(mapped)
+			m.free, m.mappedBytes = mapped.Unmap, int64(p.bytes)
+			return nil
+		}
+	}
+	memory, err := reserve(p.bytes)
+	if err != nil {
 		return err
 	}
-	rest := m.memory
-	for _, matrix := range p.matrices {
-		matrix.Place(rest)
-		rest = rest[matrix.Bytes():]
+	p.place(memory)
+	m.free = func() error { return unmap(memory) }
+	m.pack(p.pieces)
+	if worthKeeping {
+		packed.Save(key, memory, len(m.team.workers))
 	}
-	var releasing sync.Mutex
-	m.team.run(len(p.pieces), func(_ *worker, i int) {
-		piece := p.pieces[i]
-		read := piece.matrix.Pack(piece.source, piece.from, piece.to)
-		if w.Release != nil {
-			releasing.Lock()
-			defer releasing.Unlock()
-			w.Release(read)
-		}
-	})
 	return nil
+}
+
+// layoutRevision changes whenever the same checkpoint would be packed into other bytes.
+const layoutRevision = 1
+
+// key names the copy of the weights on disk, and says whether there should be one.
+func (p *packer) key(origin backend.Origin) (key packed.Key, worthKeeping bool) {
+	key = packed.Key{Folder: origin.Folder, Layout: kernel.Active(), Stamp: fmt.Sprint(layoutRevision, "/", origin.Stamp)}
+	if p.q8 {
+		key.Layout = "q8, " + kernel.ActiveBytes()
+	}
+	return key, origin.Stamp != "" && p.bytes >= leastKept
+}
+
+func (p *packer) place(memory []byte) {
+	for _, matrix := range p.matrices {
+		matrix.Place(memory)
+		memory = memory[matrix.Bytes():]
+	}
+}
+
+func (m *model) pack(pieces []piece) {
+	var releasing sync.Mutex
+	m.team.run(len(pieces), func(_ *worker, i int) {
+		piece := pieces[i]
+		read := piece.matrix.Pack(piece.source, piece.from, piece.to)
+		releasing.Lock()
+		defer releasing.Unlock()
+		m.release(read)
+	})
+}
+
+// releaseEmbeddings keeps the rows that a pass looked up from piling up in memory.
+func (w *weights) releaseEmbeddings() {
+	if w.tied == nil {
+		w.release(w.embed.Data)
+	}
 }
 
 func (w *weights) embedding(dst []float32, token int) {

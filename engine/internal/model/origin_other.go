@@ -1,0 +1,5 @@
+//go:build !unix
+
+package model
+
+func lastChange(string) int64 { return 0 }
