@@ -36,7 +36,8 @@ func (s *statusLine) show(p experiment.Progress) {
 		// The cursor goes back, so whatever is printed next takes the line.
 		format, interval = "\x1b[K%.78s\r", 100*time.Millisecond
 	}
-	if time.Since(s.shown) < interval {
+	// A pause is told once, so it must not be passed over.
+	if time.Since(s.shown) < interval && p.Phase != "paused" {
 		return
 	}
 	s.shown = time.Now()

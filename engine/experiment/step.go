@@ -2,7 +2,7 @@ package experiment
 
 // Progress reports on work that comes before or between steps.
 type Progress struct {
-	// Phase is "download" (counted in bytes), "load", "waiting" (for memory),
+	// Phase is "download" (counted in bytes), "paused" (by the hub), "load", "waiting" (for memory),
 	// "prefill" (in tokens) or "wave" (in steps, while lanes run in turns).
 	Phase string `json:"phase"`
 	// Detail names the file or the wave.

@@ -28,16 +28,20 @@ type client struct {
 	id, token string
 	// patience is how long the hub may send nothing.
 	patience time.Duration
+	// waitLeft is how much longer rate limits may be waited out.
+	waitLeft time.Duration
+	progress func(experiment.Progress)
 }
 
-func newClient(id string) (*client, error) {
+func newClient(id string, progress func(experiment.Progress)) (*client, error) {
 	endpoint, err := url.Parse(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"))
 	if err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
 		return nil, experiment.Invalidf("HF_ENDPOINT must be an address such as https://huggingface.co")
 	}
-	c := &client{endpoint: endpoint, id: id, token: os.Getenv("HF_TOKEN"), patience: 30 * time.Second}
+	c := &client{endpoint: endpoint, id: id, token: os.Getenv("HF_TOKEN"), patience: 30 * time.Second, waitLeft: maxRateWait, progress: progress}
 	if c.token == "" {
-		saved, _ := os.ReadFile(filepath.Join(homeDir(), "token")) // from `hf auth login`
+		path := cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(homeDir(), "token"))
+		saved, _ := os.ReadFile(expandHome(path)) // from `hf auth login`
 		c.token = string(saved)
 	}
 	c.token = strings.TrimSpace(c.token)
@@ -102,6 +106,8 @@ func (c *client) refusal(resp *http.Response) error {
 	switch resp.StatusCode {
 	case http.StatusNotFound:
 		return errNotFound
+	case http.StatusTooManyRequests:
+		return &rateLimitError{host: c.endpoint.Host, wait: askedWait(resp.Header)}
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return experiment.Invalidf("%s refuses it (HTTP %d); check the name, and for a gated or private model accept its licence and set HF_TOKEN",
 			c.endpoint.Host, resp.StatusCode)
@@ -125,9 +131,16 @@ func (c *client) stat(ctx context.Context, revision, file string) (info fileInfo
 		cancel()
 		if err == nil {
 			break
-		} else if isFinal(err) {
+		}
+		if isFinal(err) {
 			return info, err
+		}
+		if c.waitOut(ctx, err) {
+			failures = 0
 		} else if !pause(ctx, failures) {
+			if _, limited := errors.AsType[*rateLimitError](err); limited {
+				return info, err
+			}
 			return info, fmt.Errorf("%w; check the network and HF_ENDPOINT, or give the model's folder", err)
 		}
 	}

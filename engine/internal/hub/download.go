@@ -26,7 +26,6 @@ type download struct {
 	*client
 	commit, file, blob string
 	info               fileInfo
-	progress           func(experiment.Progress)
 
 	partial  *os.File
 	done     int64
@@ -98,7 +97,11 @@ func (d *download) receiveAll(ctx context.Context) error {
 		if err == nil || isFinal(err) {
 			return err
 		}
-		if failures++; d.done > furthest {
+		if d.waitOut(ctx, err) {
+			continue
+		}
+		failures++
+		if d.done > furthest {
 			furthest, failures = d.done, 0
 		}
 		if !pause(ctx, failures) {

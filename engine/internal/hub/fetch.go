@@ -15,7 +15,6 @@ import (
 type fetcher struct {
 	*client
 	snapshot
-	progress func(experiment.Progress)
 }
 
 // fetchModel fetches the files that make a snapshot usable after the optional ones,
@@ -93,7 +92,7 @@ func (f *fetcher) fetch(ctx context.Context, file string) error {
 	if f.commit = cmp.Or(f.commit, info.commit); !commitName.MatchString(f.commit) {
 		return fmt.Errorf("%s names no commit for %s; check that HF_ENDPOINT is a Hugging Face hub", f.endpoint.Host, file)
 	}
-	d := &download{client: f.client, commit: f.commit, file: file, info: info, blob: f.path("blobs", info.hash), progress: f.progress}
+	d := &download{client: f.client, commit: f.commit, file: file, info: info, blob: f.path("blobs", info.hash)}
 	unlock, err := lock(ctx, filepath.Join(f.cache, ".locks", f.folder, info.hash+".lock"), d.reportOther)
 	if err != nil {
 		return err

@@ -37,14 +37,14 @@ func Resolve(ctx context.Context, name string, weights bool, progress func(exper
 	case offline():
 		return "", experiment.Invalidf("%s is not wholly in the cache at %s, and HF_HUB_OFFLINE forbids a download; unset it, or give the model's folder", name, CacheDir())
 	}
-	c, err := newClient(name)
+	c, err := newClient(name, progress)
 	if err != nil {
 		return "", err
 	}
-	f := &fetcher{client: c, snapshot: snapshot{repo: r}, progress: progress}
+	f := &fetcher{client: c, snapshot: snapshot{repo: r}}
 	if usable {
 		// Another tool left out files that the model may not have. It runs without them, so a failure is none.
-		f.snapshot = cached
+		f.snapshot, f.waitLeft = cached, 0
 		_ = f.fetchOptional(ctx)
 		return cached.dir(), ctx.Err()
 	}

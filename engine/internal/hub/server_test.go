@@ -65,7 +65,7 @@ func newHub(t *testing.T, checkpoint string) *fakeHub {
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(w, r, storage.URL) }))
 	t.Cleanup(storage.Close)
 	t.Cleanup(hub.Close)
-	for _, name := range []string{"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT"} {
+	for _, name := range []string{"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT"} {
 		t.Setenv(name, "")
 	}
 	t.Setenv("HF_HOME", filepath.Dir(h.cache))

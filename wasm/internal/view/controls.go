@@ -114,6 +114,8 @@ func progressWords(p experiment.Progress, doing string) (phase, count string) {
 	switch p.Phase {
 	case "download":
 		return strings.TrimSpace("Downloading " + p.Detail), look.Bytes(float64(p.Done)) + " of " + look.Bytes(float64(p.Total))
+	case "paused":
+		return "Paused", p.Detail
 	case "load":
 		return "Loading the model", ""
 	case "waiting":
