@@ -42,6 +42,20 @@ def strings(count: int, seed: int = 0) -> list[str]:
     return list(made)
 
 
+# What only SentencePiece vocabularies treat apart: their space mark, their byte tokens and their markers.
+PIECE_FRAGMENTS = ["▁", "▁▁", "<0x0A>", "<s>", "</s>", "<unk>", "<bos>", "<start_of_turn>", "<end_of_turn>", "[INST]", "<|user|>", "<|end|>"]
+
+
+def piece_strings(count: int) -> list[str]:
+    """Mixed strings, of which every third has such a fragment somewhere."""
+    rng = random.Random(2)
+    made = strings(count)
+    for i in range(1, count, 3):
+        at = rng.choice([0, len(made[i]), rng.randrange(len(made[i]))])
+        made[i] = made[i][:at] + rng.choice(PIECE_FRAGMENTS) + made[i][at:]
+    return made
+
+
 TOOLS: list[dict[str, Any]] = [
     {
         "type": "function",
@@ -58,7 +72,7 @@ TOOLS: list[dict[str, Any]] = [
             },
         },
     },
-    {"type": "function", "function": {"name": "clock", "description": "The time.", "parameters": {}}},
+    {"type": "function", "function": {"name": "clock", "description": "The town's time.", "parameters": {}}},
 ]
 
 
@@ -88,6 +102,9 @@ def chats() -> dict[str, dict[str, Any]]:
         "reasoning field": {"messages": [ask, say("assistant", "Yes.", reasoning_content="It is winter.")]},
         "thinking off": {"messages": [ask], "vars": {"enable_thinking": False}},
         "thinking on": {"messages": [ask], "vars": {"enable_thinking": True}},
+        "thinking off by a switch": {"messages": [say("system", "/no_think"), say("user", "You")]},
+        "another date": {"messages": [ask], "date": "2026-03-09"},
+        "tools with thinking off": {"messages": [system, ask], "tools": TOOLS, "vars": {"enable_thinking": False}},
         "tools": {"messages": [ask], "tools": TOOLS},
         "tools and system": {"messages": [system, ask], "tools": TOOLS, "vars": {"tools_in_user_message": False}},
         "no tools": {"messages": [ask], "tools": []},
@@ -97,6 +114,7 @@ def chats() -> dict[str, dict[str, Any]]:
             "messages": [ask, say("assistant", "Looking.", tool_calls=[call("weather", '{"town":"Tromsø"}')]), result],
             "tools": TOOLS,
         },
+        "call with null content": {"messages": [ask, {"role": "assistant", "content": None, "tool_calls": [weather]}, result]},
         "two calls": {
             "messages": [ask, say("assistant", "", tool_calls=[weather, call("clock", {})]), result, say("tool", "12:00")],
             "tools": TOOLS,

@@ -1,4 +1,4 @@
-"""Train the two small tokenizers of engine/internal/text/testdata, built like Qwen's and Llama 3's.
+"""Train the small tokenizers of engine/internal/text/testdata, built like those of real families.
 
     python scripts/expect/train.py engine/internal/text/testdata
 """
@@ -44,12 +44,51 @@ def headers() -> str:
     return json.dumps(file)
 
 
+def train_pieces(markers: list[AddedToken], strip: bool) -> Tokenizer:
+    """A SentencePiece vocabulary, too small for all characters, so that many fall back on bytes."""
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.Metaspace()
+    trainer = trainers.BpeTrainer(vocab_size=400, limit_alphabet=120, show_progress=False)
+    learner.train_from_iterator(samples.strings(2000, seed=1), trainer)
+    learnt = json.loads(learner.to_str())["model"]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *learnt["vocab"], "▁▁"]
+    merges = [*map(tuple, learnt["merges"]), ("▁", "▁")]
+    vocab = {token: i for i, token in enumerate(tokens)}
+    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", *markers])
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    stages = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*stages, decoders.Strip(" ", 1, 0)] if strip else stages)
+    return tokenizer
+
+
+def prepended() -> str:
+    ends_line = [AddedToken(t, rstrip=True, normalized=False) for t in ("<|system|>", "<|user|>", "<|assistant|>", "<|end|>")]
+    tokenizer = train_pieces([*ends_line, AddedToken("<mask>", normalized=True)], strip=True)
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    return str(tokenizer.to_str())
+
+
+def metaspace() -> str:
+    tokenizer = train_pieces([], strip=True)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    return str(tokenizer.to_str())
+
+
+def unprefixed() -> str:
+    tokenizer = train_pieces([AddedToken(t, normalized=False) for t in ("<start_of_turn>", "<end_of_turn>")], strip=False)
+    tokenizer.add_tokens([AddedToken(t, normalized=False) for t in ("\n", "\n\n", "▁▁")])
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    return str(tokenizer.to_str())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     out: Path = parser.parse_args().out
-    (out / "chatml" / "tokenizer.json").write_text(chatml() + "\n", encoding="utf-8")
-    (out / "headers" / "tokenizer.json").write_text(headers() + "\n", encoding="utf-8")
+    for build in chatml, headers, prepended, metaspace, unprefixed:
+        (out / build.__name__ / "tokenizer.json").write_text(build() + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -55,8 +55,9 @@ type RoleSpan struct {
 	Start, End int
 }
 
-// Encode renders and tokenizes a chat. The ids are those of apply_chat_template
-// in transformers, except that markers typed by a user stay text.
+// Encode renders and tokenizes a chat. The ids are those of apply_chat_template in
+// transformers, except that markers typed by a user stay text, and that tool calls
+// are put in the form that the template wants.
 func (t *Template) Encode(c Input) (*Rendered, error) {
 	if len(c.Messages) == 0 {
 		return nil, experiment.Invalidf("the chat has no messages; give at least one")
@@ -64,27 +65,36 @@ func (t *Template) Encode(c Input) (*Rendered, error) {
 	if tools := string(c.Tools); tools == "null" || tools == "" {
 		c.Tools = nil
 	}
-	text, tags, err := t.renderChat(c, false)
+	rendering, tags, err := t.renderChat(c, nil)
 	if err != nil {
 		return nil, err
 	}
-	// Anchors could sway a template that inspects the content, so they have a
-	// rendering of their own, which counts only if its text is the same.
-	r := &Rendered{Text: text}
-	if anchored, anchors, err := t.renderChat(c, true); err == nil && anchored == text {
-		r.Content = anchoredContent(text, c.Messages, anchors)
-		tags = append(tags, anchors...)
-	} else {
-		r.Content = searchedContent(text, c.Messages)
+	r := &Rendered{Text: rendering}
+	tags = append(tags, t.findContent(r, c)...)
+	tools := t.toolSpan(c, rendering, tags)
+	if c.Prefix != "" {
+		c.Prefix = r.prepareForPrefix(c.Prefix)
 	}
+	prefixAt := len(r.Text)
 	r.Text += c.Prefix
-	r.Encoding = t.tokenizer.EncodeLiteral(r.Text, literalTest(tags, len(text), c.Markers))
+	r.Encoding = t.tokenizer.EncodeLiteral(r.Text, literalTest(tags, prefixAt, c.Markers))
 	r.Roles = t.roleSpans(r, c)
 	r.findReasoning()
-	if span := t.toolSpan(c, text, tags); span.End > span.Start {
-		r.Roles = append(r.Roles, span)
+	if tools.End > tools.Start {
+		r.Roles = append(r.Roles, tools)
+	} else if definesTools(c.Tools) {
+		r.note("the model's chat template ignores tools, so the model does not see them; describe them in a message")
+	}
+	if hasCalls(c.Messages) && slices.ContainsFunc(c.Messages, t.variantFor(c).callForm().drops) {
+		r.note("the model's chat template leaves out tool calls of this chat, so the model does not see them; write them into the message's content")
 	}
 	return r, nil
+}
+
+func (r *Rendered) note(text string) {
+	if !slices.Contains(r.Notes, text) {
+		r.Notes = append(r.Notes, text)
+	}
 }
 
 // literalTest tells typed markers, and all from prefixAt on, from the template's own.
@@ -101,12 +111,26 @@ func literalTest(tags []tag, prefixAt int, markers bool) func(int) bool {
 	return func(at int) bool { return at >= prefixAt || typed[at] }
 }
 
-func (t *Template) renderChat(c Input, anchors bool) (string, []tag, error) {
-	template, err := t.variant(c.Tools != nil)
-	if err != nil {
-		return "", nil, err
+// renderChat returns a chat's text and its tags. anchored, if not nil, picks the
+// messages whose content is tagged, and has the tools tagged too.
+func (t *Template) renderChat(c Input, anchored func(experiment.Message) bool) (string, []tag, error) {
+	v := t.variantFor(c)
+	if v == nil {
+		return "", nil, experiment.Invalidf("this model has no chat template; set raw: true and give a prompt, or use its instruction-tuned version")
 	}
-	vars, err := t.chatVars(c, anchors)
+	template, err := v.compiled()
+	if err != nil {
+		return "", nil, experiment.Invalidf("the model's chat template cannot be read (%v); set raw: true and write the prompt out", err)
+	}
+	var form callForm
+	if hasCalls(c.Messages) {
+		form = v.callForm()
+	}
+	return t.renderAs(template, form, c, anchored)
+}
+
+func (t *Template) renderAs(template *jinja.Template, form callForm, c Input, anchored func(experiment.Message) bool) (string, []tag, error) {
+	vars, err := t.chatVars(c, form, anchored)
 	if err != nil {
 		return "", nil, err
 	}
@@ -120,7 +144,7 @@ func (t *Template) renderChat(c Input, anchors bool) (string, []tag, error) {
 }
 
 // chatVars builds the template's variables afresh, as a template may change them.
-func (t *Template) chatVars(c Input, anchors bool) (map[string]jinja.Value, error) {
+func (t *Template) chatVars(c Input, form callForm, anchored func(experiment.Message) bool) (map[string]jinja.Value, error) {
 	guard := func(s string) string { return t.guard(s, c.Markers) }
 	vars := map[string]jinja.Value{"tools": jinja.None(), "documents": jinja.None()}
 	for name, token := range t.tokenizer.Named() {
@@ -144,18 +168,19 @@ func (t *Template) chatVars(c Input, anchors bool) (map[string]jinja.Value, erro
 	messages := make([]jinja.Value, len(c.Messages))
 	for i, m := range c.Messages {
 		content := guard(m.Content)
-		if anchors {
+		if anchored != nil && anchored(m) {
 			content = anchor(i, m.Content, guard)
 		}
 		var err error
-		if messages[i], err = messageValue(m, content, guard); err != nil {
+		if messages[i], err = messageValue(m, form, content, guard); err != nil {
 			return nil, err
 		}
 	}
 	vars["strftime_now"] = todayFunction(c.Date)
 	vars["messages"] = jinja.NewList(messages)
 	vars["add_generation_prompt"] = jinja.NewBool(c.Reply)
-	vars[tojsonName] = tojsonFunction(vars["tools"], anchors)
+	vars[ownFilter+"tojson"] = printingFilter(toJSON, vars["tools"], anchored != nil)
+	vars[ownFilter+"string"] = printingFilter(toString, vars["tools"], anchored != nil)
 	return vars, nil
 }
 
@@ -171,7 +196,7 @@ func jsonList(name string, data json.RawMessage, guard func(string) string) (jin
 }
 
 // messageValue sets only the keys that a message has: templates test for them.
-func messageValue(m experiment.Message, content string, guard func(string) string) (jinja.Value, error) {
+func messageValue(m experiment.Message, form callForm, content string, guard func(string) string) (jinja.Value, error) {
 	value := jinja.NewDict()
 	dict := value.AsDict()
 	dict.Set("role", jinja.NewString(guard(cmp.Or(m.Role, "user"))))
@@ -184,13 +209,16 @@ func messageValue(m experiment.Message, content string, guard func(string) strin
 	if len(m.ToolCalls) == 0 {
 		return value, nil
 	}
-	calls, err := jsonList("tool_calls", m.ToolCalls, guard)
+	if form.nullContent && m.Content == "" {
+		dict.Set("content", jinja.None())
+	}
+	calls, err := form.calls(m.ToolCalls, guard)
 	dict.Set("tool_calls", calls)
 	return value, err
 }
 
-// tojsonFunction returns the tojson filter. With mark, it tags what it prints of the tools.
-func tojsonFunction(tools jinja.Value, mark bool) jinja.Value {
+// printingFilter makes a filter of a function. With mark, it tags what it prints of the tools.
+func printingFilter(spell func(jinja.Value, map[string]jinja.Value) (string, error), tools jinja.Value, mark bool) jinja.Value {
 	isTool := map[any]bool{}
 	if mark && tools.IsList() {
 		isTool[tools.AsList()] = true
@@ -198,8 +226,8 @@ func tojsonFunction(tools jinja.Value, mark bool) jinja.Value {
 			isTool[identity(tool)] = true
 		}
 	}
-	return jinja.NewCallable("tojson", func(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
-		text, err := toJSON(args[0], options)
+	return jinja.NewCallable("print", func(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
+		text, err := spell(args[0], options)
 		if id := identity(args[0]); id != nil && isTool[id] {
 			edge := tag{kind: tagTools}.String()
 			text = edge + text + edge

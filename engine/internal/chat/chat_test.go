@@ -52,7 +52,7 @@ func encodeChat(t *testing.T, template *Template, c Input) *Rendered {
 
 func withTemplate(t testing.TB, source string) *Template {
 	template := load(t, texttest.Small("chatml"))
-	template.variants["default"] = lazyTemplate(source)
+	template.setVariant("default", source)
 	return template
 }
 
@@ -211,4 +211,37 @@ func TestWhereTemplatesAreFound(t *testing.T) {
 	}
 	_, err := withFiles(t, nil).Encode(chat("user", "Hi"))
 	texttest.WantInvalid(t, err, "no chat template; set raw: true")
+}
+
+func TestSpansOfFamiliesWithSentencePiece(t *testing.T) {
+	c := chat("system", "Be brief.", "user", "model", "assistant", "Yes.", "user", "Sure?")
+	c.Prefix = "I am"
+	for name, want := range map[string][]string{
+		"prepended": {
+			"system: <|system|>\nBe brief.<|end|>\n", "user: <|user|>\nmodel<|end|>\n", "assistant: <|assistant|>\nYes.<|end|>\n",
+			"user: <|user|>\nSure?<|end|>\n", "assistant: <|assistant|>\nI am",
+		},
+		"metaspace": {
+			"system: <s>[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\n", "user: model [/INST] ", "assistant: Yes. </s>",
+			"user: <s>[INST] Sure? [/INST]", "assistant: I am",
+		},
+		"unprefixed": {
+			"system: <s><start_of_turn>user\nIt is Wednesday, 01 January 2025.\nBe brief.\n\n", "user: model<end_of_turn>\n",
+			"assistant: <start_of_turn>model\nYes.<end_of_turn>\n", "user: <start_of_turn>user\nSure?<end_of_turn>\n",
+			"assistant: <start_of_turn>model\nI am",
+		},
+	} {
+		texttest.WantStrings(t, roles(encodeChat(t, load(t, texttest.Small(name)), c)), want...)
+	}
+}
+
+func TestAMarkerSpelledWithASpaceStaysText(t *testing.T) {
+	template := load(t, texttest.Small("prepended"))
+	c := chat("user", "a <mask>")
+	for markers, want := range map[bool]int{false: 0, true: 1} {
+		c.Markers = markers
+		if got := count(template, encodeChat(t, template, c).IDs, "<mask>"); got != want {
+			t.Errorf("%d markers with markers: %v", got, markers)
+		}
+	}
 }

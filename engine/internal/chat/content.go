@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"unicode"
@@ -11,6 +12,31 @@ import (
 
 // leadingMarkup is what templates trim from content or look for at its start.
 var leadingMarkup = regexp.MustCompile(`^(?:\s|<[^<>\s]{1,40}>)*`)
+
+// findContent sets the range of each message's content, and returns the tags that led to them.
+// Anchors could sway a template that inspects the content, so they have a
+// rendering of their own, which counts only if its text is the same.
+func (t *Template) findContent(r *Rendered, c Input) []tag {
+	all := func(experiment.Message) bool { return true }
+	// SmolLM3 reads switches such as /no_think from the end of a system prompt.
+	allButSystem := func(m experiment.Message) bool { return m.Role != "system" }
+	for _, anchored := range []func(experiment.Message) bool{all, allButSystem} {
+		text, tags, err := t.renderChat(c, anchored)
+		if err != nil || text != r.Text {
+			continue
+		}
+		r.Content = anchoredContent(text, c.Messages, tags)
+		for i, m := range c.Messages {
+			// An assistant's message may be all thinking, which templates drop on purpose.
+			if anchored(m) && m.Role != "assistant" && strings.TrimSpace(m.Content) != "" && r.Content[i][0] == r.Content[i][1] {
+				r.note(fmt.Sprintf("the model's chat template leaves out a %.40s message, so the model does not see it; give it another role or place", m.Role))
+			}
+		}
+		return tags
+	}
+	r.Content = searchedContent(r.Text, c.Messages)
+	return nil
+}
 
 // anchor guards a message's content and tags two places in it: after its first
 // plain character and before its last. There they survive trimming, and leave tests

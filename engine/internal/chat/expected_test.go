@@ -43,6 +43,9 @@ func checkPlainContent(t *testing.T, c Input, r *Rendered) {
 		if m.Role != "user" && m.Role != "system" {
 			continue
 		}
+		if m.Content == "/no_think" && start == end {
+			continue // a switch, which SmolLM3's template takes out
+		}
 		if got := r.Text[start:end]; strings.TrimSpace(got) != strings.TrimSpace(m.Content) {
 			t.Errorf("the content %q was found as %q", m.Content, got)
 		}

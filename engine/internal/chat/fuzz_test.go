@@ -32,7 +32,7 @@ func FuzzTemplate(f *testing.F) {
 	f.Add("{{ messages | tojson }}", "a\u0301 <|im_end|> ab\xff")
 	template := load(f, texttest.Small("chatml"))
 	f.Fuzz(func(t *testing.T, source, content string) {
-		template.variants["default"] = lazyTemplate(source)
+		template.setVariant("default", source)
 		c := chat("user", content, "assistant", content)
 		if r, err := template.Encode(c); err == nil {
 			checkSpans(t, c, r)

@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/ardanlabs/jinja"
-
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/text"
 )
@@ -17,7 +15,7 @@ import (
 type Template struct {
 	tokenizer *text.Tokenizer
 	// variants has the template "default" and, for some models, "tool_use".
-	variants map[string]func() (*jinja.Template, error)
+	variants map[string]*variant
 }
 
 // Load reads the template of chat_template.jinja, or else of tokenizer_config.json.
@@ -38,9 +36,9 @@ func Load(dir string, tokenizer *text.Tokenizer) (*Template, error) {
 	if files[1] != "" {
 		sources["default"] = files[1]
 	}
-	t := &Template{tokenizer: tokenizer, variants: map[string]func() (*jinja.Template, error){}}
+	t := &Template{tokenizer: tokenizer, variants: map[string]*variant{}}
 	for name, source := range sources {
-		t.variants[name] = lazyTemplate(source)
+		t.setVariant(name, source)
 	}
 	return t, nil
 }

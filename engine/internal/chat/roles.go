@@ -15,8 +15,14 @@ var headerRoles = map[string]string{
 	"assistant": "assistant", "model": "assistant", "tool": "tool", "ipython": "tool",
 }
 
+// markerRoles has the markers that open a turn without naming its role: Mistral's and DeepSeek's.
+var markerRoles = map[string]string{
+	"[SYSTEM_PROMPT]": "system", "[AVAILABLE_TOOLS]": "system", "[INST]": "user", "[TOOL_CALLS]": "assistant",
+	"[TOOL_RESULTS]": "tool", "<｜tool▁outputs▁begin｜>": "tool",
+}
+
 // closingMarkup is what still belongs to a message after its content.
-var closingMarkup = regexp.MustCompile(`^(?:\s*</[^<>\s]{1,40}>)*\s*`)
+var closingMarkup = regexp.MustCompile(`^(?:\s*(?:<<?/[^<>\s]{1,40}>>?|\[/[A-Z_]{1,40}\]))*\s*`)
 
 // roleSpans cuts the text into turns, and a turn into the messages that it holds.
 // Their own role counts over the turn's: Qwen puts tool results in a user's turn.
@@ -28,7 +34,8 @@ func (t *Template) roleSpans(r *Rendered, c Input) (spans []RoleSpan) {
 		}
 	}
 	slices.SortStableFunc(placed, func(a, b RoleSpan) int { return a.Start - b.Start })
-	for _, turn := range t.turns(r, placed, len(r.Text)-len(c.Prefix)) {
+	prefixAt := len(r.Text) - len(c.Prefix)
+	for _, turn := range t.turns(r, placed, prefixAt) {
 		for len(placed) > 0 && placed[0].Start < turn.End {
 			message := placed[0]
 			placed = placed[1:]
@@ -40,6 +47,11 @@ func (t *Template) roleSpans(r *Rendered, c Input) (spans []RoleSpan) {
 			}
 		}
 		spans = append(spans, turn)
+	}
+	// Mistral's and Llama 2's templates print nothing to open a reply.
+	if last := &spans[len(spans)-1]; c.Prefix != "" && last.Role != "assistant" {
+		last.End = prefixAt
+		spans = append(spans, RoleSpan{"assistant", prefixAt, len(r.Text)})
 	}
 	return spans
 }
@@ -77,6 +89,10 @@ func (t *Template) turns(r *Rendered, contents []RoleSpan, prefixAt int) []RoleS
 
 // openedRole reads the role from a marker such as <|user|>, or from the word after it.
 func openedRole(marker, after string) string {
+	// Gemma's line breaks are added tokens too, and open nothing.
+	if role := markerRoles[marker]; role != "" || strings.TrimSpace(marker) == "" {
+		return role
+	}
 	notLetter := func(r rune) bool { return !unicode.IsLetter(r) }
 	if role := headerRoles[strings.ToLower(strings.TrimFunc(marker, notLetter))]; role != "" && !strings.Contains(marker, "/") {
 		return role
@@ -87,6 +103,9 @@ func openedRole(marker, after string) string {
 	return headerRoles[after]
 }
 
+// definesTools reports whether a list of tools is not empty.
+func definesTools(tools []byte) bool { return bytes.ContainsRune(tools, '{') }
+
 // toolSpan runs from the first tool definition to the last. For a template that
 // prints them field by field, it is whatever the tools add to the text.
 func (t *Template) toolSpan(c Input, text string, tags []tag) RoleSpan {
@@ -96,11 +115,11 @@ func (t *Template) toolSpan(c Input, text string, tags []tag) RoleSpan {
 			span.Start, span.End = min(span.Start, edge.at), max(span.End, edge.at)
 		}
 	}
-	if span.End > 0 || !bytes.ContainsRune(c.Tools, '{') { // or the list is empty
+	if span.End > 0 || !definesTools(c.Tools) {
 		return span
 	}
 	c.Tools = nil
-	if without, _, err := t.renderChat(c, false); err == nil {
+	if without, _, err := t.renderChat(c, nil); err == nil {
 		span.Start = commonPrefix(text, without)
 		span.End = len(text) - commonSuffix(text[span.Start:], without[span.Start:])
 	}

@@ -8,8 +8,6 @@ import (
 	"sync"
 
 	"github.com/ardanlabs/jinja"
-
-	"kvlab/engine/experiment"
 )
 
 const (
@@ -19,52 +17,55 @@ const (
 	maxMacroDepth = 200
 
 	// The library's own filters cannot be replaced, so templates are pointed at ours.
-	tojsonName = "kvlab_tojson"
+	ownFilter = "kvlab_"
 )
 
 var (
-	tojsonFilter = regexp.MustCompile(`\|\s*tojson\b`)
+	// replacedFilter finds tojson anywhere, and string where it cannot be part of a type such as "null | string".
+	replacedFilter = regexp.MustCompile(`\|\s*(?:(tojson)\b|(string)(\s*(?:[)|~+]|-?[%}]\})))`)
 	// generationTag marks the assistant's text for training, and prints what it holds.
 	generationTag = regexp.MustCompile(`(\{%-?\s*)(end)?generation(\s*-?%\})`)
 	macroStart    = regexp.MustCompile(`(?s)(\{%-?\s*macro\s.*?\)\s*)(-?%\})`)
 	macroEnd      = regexp.MustCompile(`(\{%-?\s*)endmacro\b`)
 )
 
-// lazyTemplate compiles on first use, so that a faulty template does not stop raw prompts.
-func lazyTemplate(source string) func() (*jinja.Template, error) {
-	return sync.OnceValues(func() (template *jinja.Template, err error) {
+// variant is one template. It is compiled on first use, so that a faulty one does not stop raw prompts.
+type variant struct {
+	compiled func() (*jinja.Template, error)
+	callForm func() callForm
+}
+
+func (t *Template) setVariant(name, source string) {
+	compiled := sync.OnceValues(func() (template *jinja.Template, err error) {
 		defer recoverInto(&err)
 		if len(source) > maxTemplateBytes {
 			return nil, fmt.Errorf("it is over %d KiB", maxTemplateBytes>>10)
 		}
 		return jinja.Compile(adapt(source))
 	})
+	t.variants[name] = &variant{compiled, sync.OnceValue(func() callForm {
+		template, _ := compiled() // a chat with a faulty template is refused before its calls matter
+		return t.findCallForm(template)
+	})}
 }
 
 // adapt rewrites a template so that the library renders it as transformers does.
 func adapt(source string) string {
 	source = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source)
 	source = strings.TrimSuffix(source, "\n")
-	source = tojsonFilter.ReplaceAllString(source, "|"+tojsonName)
+	source = replacedFilter.ReplaceAllString(source, "|"+ownFilter+"$1$2$3")
 	// Endless recursion would overflow the stack, which no program survives, so macros count their depth.
 	source = macroStart.ReplaceAllString(source, "${1}%}{% set _ = kvlab_nest(1) $2")
 	source = macroEnd.ReplaceAllString(source, "${1}set _ = kvlab_nest(-1) %}{% endmacro")
 	return generationTag.ReplaceAllStringFunc(source, strings.NewReplacer("endgeneration", "endif", "generation", "if true").Replace)
 }
 
-func (t *Template) variant(withTools bool) (*jinja.Template, error) {
-	compile := t.variants["default"]
-	if forTools := t.variants["tool_use"]; withTools && forTools != nil {
-		compile = forTools
+// variantFor returns the template for a chat, or nil if the model has none.
+func (t *Template) variantFor(c Input) *variant {
+	if forTools := t.variants["tool_use"]; c.Tools != nil && forTools != nil {
+		return forTools
 	}
-	if compile == nil {
-		return nil, experiment.Invalidf("this model has no chat template; set raw: true and give a prompt, or use its instruction-tuned version")
-	}
-	template, err := compile()
-	if err != nil {
-		return nil, experiment.Invalidf("the model's chat template cannot be read (%v); set raw: true and write the prompt out", err)
-	}
-	return template, nil
+	return t.variants["default"]
 }
 
 func render(template *jinja.Template, vars map[string]jinja.Value) (text string, err error) {

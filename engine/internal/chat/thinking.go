@@ -1,6 +1,9 @@
 package chat
 
-import "strings"
+import (
+	"strings"
+	"unicode"
+)
 
 // The markers between which a model reasons before it answers.
 const (
@@ -38,4 +41,27 @@ func (r *Rendered) findReasoning() {
 		}
 		r.Thinking = open && span.End == len(r.Text)
 	}
+}
+
+// prepareForPrefix closes a thinking block that the template has just opened, as a
+// prefix begins the answer. A prefix with a marker of its own goes on with the
+// thinking. It returns what is left of the prefix.
+func (r *Rendered) prepareForPrefix(prefix string) string {
+	trimmed := strings.TrimRightFunc(r.Text, unicode.IsSpace)
+	if !strings.HasSuffix(trimmed, ThinkOpen) || len(trimmed) <= r.Content[len(r.Content)-1][1] {
+		return prefix
+	}
+	if thought, opens := strings.CutPrefix(strings.TrimLeft(prefix, " \n"), ThinkOpen); opens {
+		return strings.TrimLeft(thought, "\n")
+	}
+	if strings.Contains(prefix, ThinkClose) {
+		return prefix
+	}
+	if !strings.HasSuffix(r.Text, "\n") {
+		r.Text += "\n"
+	}
+	r.Text += "\n" + ThinkClose + "\n\n"
+	r.note("the model's chat template opens a thinking block, which was closed before the prefix, so the model answers without thinking; " +
+		"to let it think, remove the prefix or begin it with " + ThinkOpen)
+	return prefix
 }

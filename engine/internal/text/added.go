@@ -19,9 +19,8 @@ type addedToken struct {
 	RightStrip bool   `json:"rstrip"`
 }
 
-// widen returns the range that the token at s[at] takes up, with the spaces that it swallows.
-func (t *addedToken) widen(s string, at int) (start, end int) {
-	start, end = at, at+len(t.Content)
+// widen extends the token's range in s over the spaces that it swallows.
+func (t *addedToken) widen(s string, start, end int) (int, int) {
 	if t.LeftStrip {
 		start = len(strings.TrimRightFunc(s[:start], unicode.IsSpace))
 	}
@@ -38,38 +37,37 @@ type matcher struct {
 	lengths [256][]int
 }
 
-func (m *matcher) add(t *addedToken) {
+// add registers a token by its spelling, which for a normalized token is not its content.
+func (m *matcher) add(spelling string, t *addedToken) {
 	if m.tokens == nil {
 		m.tokens = map[string]*addedToken{}
 	}
-	m.tokens[t.Content] = t
-	lengths := &m.lengths[t.Content[0]]
-	if i, found := slices.BinarySearch(*lengths, len(t.Content)); !found {
-		*lengths = slices.Insert(*lengths, i, len(t.Content))
+	m.tokens[spelling] = t
+	lengths := &m.lengths[spelling[0]]
+	if i, found := slices.BinarySearch(*lengths, len(spelling)); !found {
+		*lengths = slices.Insert(*lengths, i, len(spelling))
 	}
 }
 
-// longest returns the longest token with which s begins, or nil.
-func (m *matcher) longest(s string) *addedToken {
+// longest returns the longest spelling with which s begins, or "".
+func (m *matcher) longest(s string) string {
 	for _, n := range slices.Backward(m.lengths[s[0]]) {
-		if n <= len(s) {
-			if t := m.tokens[s[:n]]; t != nil {
-				return t
-			}
+		if n <= len(s) && m.tokens[s[:n]] != nil {
+			return s[:n]
 		}
 	}
-	return nil
+	return ""
 }
 
-// all yields the tokens of s and where they begin: leftmost first, then longest.
-func (m *matcher) all(s string) iter.Seq2[int, *addedToken] {
-	return func(yield func(int, *addedToken) bool) {
+// all yields the spellings in s and where they begin: leftmost first, then longest.
+func (m *matcher) all(s string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
 		for at := 0; at < len(s) && m.tokens != nil; at++ {
-			if t := m.longest(s[at:]); t != nil {
-				if !yield(at, t) {
+			if spelling := m.longest(s[at:]); spelling != "" {
+				if !yield(at, spelling) {
 					return
 				}
-				at += len(t.Content) - 1
+				at += len(spelling) - 1
 			}
 		}
 	}
@@ -84,11 +82,4 @@ func (t *Tokenizer) Added(id int32) (content string, ok bool) {
 }
 
 // BeginsWithMarker reports whether s, which is not empty, begins with a special token.
-func (t *Tokenizer) BeginsWithMarker(s string) bool {
-	for _, m := range []*matcher{&t.rawAdded, &t.normalAdded} {
-		if token := m.longest(s); token != nil && token.Special {
-			return true
-		}
-	}
-	return false
-}
+func (t *Tokenizer) BeginsWithMarker(s string) bool { return t.markers.longest(s) != "" }

@@ -5,16 +5,18 @@ import (
 	"unicode/utf8"
 )
 
-// bpe is a byte-level vocabulary and its merges. Tokens are spelled as in
-// tokenizer.json, with one printable character for each byte.
+// bpe is a vocabulary and its merges. Tokens are spelled as in tokenizer.json:
+// in a byte-level one, with one printable character for each byte.
 type bpe struct {
 	ids    map[string]int32
 	tokens []string
-	// byteIDs is -1 for a byte that has no token and is dropped.
+	// byteIDs is -1 for a byte that has no token.
 	byteIDs [256]int32
 	merges  map[[2]int32]merge
 	// wholeWords takes a word that is in the vocabulary as it is, whatever the merges say.
 	wholeWords bool
+	// characters is nil for a byte-level vocabulary.
+	characters *characters
 }
 
 type merge struct{ rank, id int32 }
@@ -39,6 +41,9 @@ var byteRunes, runeBytes = func() (runes [256]rune, bytes map[rune]byte) {
 func (b *bpe) appendBytes(dst []byte, id int32) []byte {
 	if id < 0 || int(id) >= len(b.tokens) {
 		return dst
+	}
+	if b.characters != nil {
+		return b.appendCharacters(dst, id)
 	}
 	start := len(dst)
 	for _, r := range b.tokens[id] {
@@ -91,23 +96,42 @@ func (m *merger) survivors(yield func(symbol) bool) {
 	}
 }
 
+// begin makes the symbols from which a word is merged.
 func (m *merger) begin(b *bpe, word string) {
 	m.symbols = m.symbols[:0]
 	if b.wholeWords {
-		m.spelled = m.spelled[:0]
-		for i := range len(word) {
-			m.spelled = utf8.AppendRune(m.spelled, byteRunes[word[i]])
-		}
-		if id, ok := b.ids[string(m.spelled)]; ok {
-			m.symbols = append(m.symbols, symbol{id: id, end: int32(len(word)), prev: -1, next: 1})
+		if id, ok := m.lookUp(b, word); ok {
+			m.push(id, 0, len(word))
 			return
 		}
 	}
-	for i := range int32(len(word)) {
-		if id, n := b.byteIDs[word[i]], int32(len(m.symbols)); id >= 0 {
-			m.symbols = append(m.symbols, symbol{id: id, start: i, end: i + 1, prev: n - 1, next: n + 1})
+	if b.characters != nil {
+		m.beginCharacters(b, word)
+		return
+	}
+	for i := range len(word) {
+		if id := b.byteIDs[word[i]]; id >= 0 {
+			m.push(id, i, i+1)
 		}
 	}
+}
+
+func (m *merger) lookUp(b *bpe, word string) (id int32, ok bool) {
+	if b.characters != nil {
+		id, ok = b.ids[word]
+		return id, ok
+	}
+	m.spelled = m.spelled[:0]
+	for i := range len(word) {
+		m.spelled = utf8.AppendRune(m.spelled, byteRunes[word[i]])
+	}
+	id, ok = b.ids[string(m.spelled)]
+	return id, ok
+}
+
+func (m *merger) push(id int32, start, end int) {
+	n := int32(len(m.symbols))
+	m.symbols = append(m.symbols, symbol{id: id, start: int32(start), end: int32(end), prev: n - 1, next: n + 1})
 }
 
 // pair returns the merge of symbol i with the next, if there is one.

@@ -10,10 +10,15 @@ type Stream struct {
 	tokenizer *Tokenizer
 	// pending is the start of a character that a later token may complete.
 	pending string
+	// strip says that no text has come yet, and that its first space is not part of it.
+	strip bool
 }
 
 // NewStream returns a stream at the start of a text.
-func (t *Tokenizer) NewStream() Stream { return Stream{tokenizer: t} }
+func (t *Tokenizer) NewStream() Stream { return Stream{tokenizer: t, strip: t.stripsSpace} }
+
+// ContinuingStream returns a stream that goes on from a text, and so keeps a first token's space.
+func (t *Tokenizer) ContinuingStream() Stream { return Stream{tokenizer: t} }
 
 // Add returns the text that the token completes, as valid UTF-8. Special tokens
 // and ids outside the vocabulary give none.
@@ -23,11 +28,22 @@ func (s *Stream) Add(id int32) string {
 	if added := s.tokenizer.added[id]; added == nil {
 		data = s.tokenizer.bpe.appendBytes(data, id)
 	} else if !added.Special {
-		data = append(data, added.Content...)
+		data = append(data, s.tokenizer.shown(added)...)
 	}
 	var text string
 	text, s.pending = repair(string(data))
+	if s.strip && len(data) > 0 {
+		text, s.strip = strings.TrimPrefix(text, " "), false
+	}
 	return text
+}
+
+// shown is an added token's text. Gemma has runs of space marks among them.
+func (t *Tokenizer) shown(added *addedToken) string {
+	if t.bpe.characters != nil && !added.Special {
+		return unmark(added.Content)
+	}
+	return added.Content
 }
 
 // Flush ends the text. A character that was left incomplete becomes U+FFFD.
@@ -73,10 +89,10 @@ func (t *Tokenizer) Decode(ids []int32) string {
 // character that spans several tokens shows on the last, and the others are empty.
 func (t *Tokenizer) Pieces(ids []int32) []string {
 	pieces := make([]string, len(ids))
-	stream := t.NewStream()
+	stream := t.ContinuingStream()
 	for i, id := range ids {
 		if added := t.added[id]; added != nil {
-			pieces[i] = added.Content
+			pieces[i] = t.shown(added)
 			continue
 		}
 		pieces[i] = stream.Add(id)

@@ -29,6 +29,9 @@ func TestIDsEqualHuggingFaceTokenizers(t *testing.T) {
 		tokenizer := load(t, dir)
 		for _, c := range texttest.Cases[stringCase](t, expected, "strings.jsonl") {
 			got := tokenizer.Encode(c.Text, true)
+			if bos := tokenizer.named["bos_token"]; len(tokenizer.before) > 0 && strings.HasPrefix(c.Text, bos) {
+				c.IDs = c.IDs[1:] // tokenizers gives a second start token, and kvlab on purpose does not
+			}
 			if !slices.Equal(got.IDs, c.IDs) {
 				t.Errorf("%+q\n got %v\nwant %v", c.Text, got.IDs, c.IDs)
 			}
@@ -38,6 +41,13 @@ func TestIDsEqualHuggingFaceTokenizers(t *testing.T) {
 			}
 			if text := tokenizer.Decode(c.IDs); text != *c.Decoded {
 				t.Errorf("%v decodes to %+q, want %+q", c.IDs, text, *c.Decoded)
+			}
+			stream, joined := tokenizer.NewStream(), ""
+			for _, id := range c.IDs {
+				joined += stream.Add(id)
+			}
+			if joined != *c.Decoded {
+				t.Errorf("the pieces of %v join to %+q, want %+q", c.IDs, joined, *c.Decoded)
 			}
 		}
 	})

@@ -21,6 +21,7 @@ type tokenizerFile struct {
 		Type         string  `json:"type"`
 		Dropout      float64 `json:"dropout"`
 		Unknown      string  `json:"unk_token"`
+		FuseUnknown  bool    `json:"fuse_unk"`
 		WordPrefix   string  `json:"continuing_subword_prefix"`
 		WordSuffix   string  `json:"end_of_word_suffix"`
 		ByteFallback bool    `json:"byte_fallback"`
@@ -48,8 +49,17 @@ type component struct {
 	Pattern          struct{ Regex, String string } `json:"pattern"`
 	Behavior         string                         `json:"behavior"`
 	IndividualDigits bool                           `json:"individual_digits"`
-	AddPrefixSpace   bool                           `json:"add_prefix_space"`
+	AddPrefixSpace   *bool                          `json:"add_prefix_space"`
 	UseRegex         *bool                          `json:"use_regex"`
+	Invert           bool                           `json:"invert"`
+
+	Content       string `json:"content"`
+	Prepend       string `json:"prepend"`
+	Replacement   string `json:"replacement"`
+	PrependScheme string `json:"prepend_scheme"`
+	Split         *bool  `json:"split"`
+	Start         int    `json:"start"`
+	Stop          int    `json:"stop"`
 
 	Single        []struct{ SpecialToken *struct{ ID string } } `json:"single"`
 	SpecialTokens map[string]struct{ IDs []int32 }              `json:"special_tokens"`
@@ -70,7 +80,7 @@ func (c *component) stages() (all []component) {
 }
 
 func unsupported(what string, value any) error {
-	return experiment.Invalidf("tokenizer.json: %s %.100s is not implemented; kvlab reads byte-level BPE, as in SmolLM2, Llama 3 and Qwen",
+	return experiment.Invalidf("tokenizer.json: %s %.100s is not implemented; kvlab reads BPE on bytes, as in Llama 3 and Qwen, and in SentencePiece's way, as in Gemma and Llama 2",
 		what, fmt.Sprintf("%#v", value))
 }
 
@@ -144,7 +154,7 @@ func (f *tokenizerFile) checkModel() error {
 	switch m := f.Model; {
 	case m.Type != "BPE" && m.Type != "":
 		return unsupported("model", m.Type)
-	case m.ByteFallback:
+	case m.ByteFallback && f.isByteLevel():
 		return unsupported("byte_fallback", true)
 	case m.Dropout != 0:
 		return unsupported("dropout", m.Dropout)
@@ -154,6 +164,19 @@ func (f *tokenizerFile) checkModel() error {
 		return unsupported("end_of_word_suffix", m.WordSuffix)
 	case len(f.vocab) == 0:
 		return damaged("tokenizer.json", errors.New("it has no vocabulary"))
+	}
+	return nil
+}
+
+func (f *tokenizerFile) setBytes(b *bpe) error {
+	for i, r := range byteRunes {
+		id, ok := b.ids[string(r)]
+		if !ok && f.Model.Unknown != "" {
+			return unsupported("unk_token", f.Model.Unknown)
+		} else if !ok {
+			id = -1
+		}
+		b.byteIDs[i] = id
 	}
 	return nil
 }
@@ -171,14 +194,10 @@ func (f *tokenizerFile) buildBPE() (*bpe, error) {
 	for _, entry := range f.vocab {
 		b.ids[entry.token], b.tokens[entry.id] = entry.id, entry.token
 	}
-	for i, r := range byteRunes {
-		id, ok := b.ids[string(r)]
-		if !ok && f.Model.Unknown != "" {
-			return nil, unsupported("unk_token", f.Model.Unknown)
-		} else if !ok {
-			id = -1
-		}
-		b.byteIDs[i] = id
+	if !f.isByteLevel() {
+		f.setCharacters(b)
+	} else if err := f.setBytes(b); err != nil {
+		return nil, err
 	}
 	for rank, pair := range f.merges {
 		left, hasLeft := b.ids[pair[0]]

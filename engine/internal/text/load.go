@@ -79,6 +79,10 @@ func parse(tokenizerJSON, configJSON string) (*Tokenizer, error) {
 	if err := cmp.Or(t.setStages(f), t.setFrame(f.PostProcessor), t.setAdded(slices.Concat(f.Added, config.added))); err != nil {
 		return nil, err
 	}
+	// Some models ask for their start token in the config alone.
+	if id, ok := t.id(config.named["bos_token"]); ok && config.addBOS && len(t.before) == 0 {
+		t.before = []int32{id}
+	}
 	if id, ok := t.id(config.named["eos_token"]); ok {
 		t.eos = []int32{id}
 	}
@@ -86,41 +90,11 @@ func parse(tokenizerJSON, configJSON string) (*Tokenizer, error) {
 }
 
 func (t *Tokenizer) id(token string) (int32, bool) {
-	if added := cmp.Or(t.rawAdded.tokens[token], t.normalAdded.tokens[token]); added != nil {
+	if added := cmp.Or(t.markers.tokens[token], t.rawAdded.tokens[token], t.normalAdded.tokens[token]); added != nil {
 		return added.ID, true
 	}
 	id, ok := t.bpe.ids[token]
 	return id, ok && token != ""
-}
-
-func (t *Tokenizer) setStages(f *tokenizerFile) error {
-	for _, c := range f.Normalizer.stages() {
-		if t.nfc = c.Type == "NFC"; !t.nfc {
-			return unsupported("normalizer", c.Type)
-		}
-	}
-	for _, c := range f.Decoder.stages() {
-		if c.Type != "ByteLevel" {
-			return unsupported("decoder", c.Type)
-		}
-	}
-	stages := f.PreTokenizer.stages()
-	if len(stages) > maxStages {
-		return unsupported("a number of pre-tokenizers of", len(stages))
-	}
-	for _, c := range stages {
-		split, err := newSplitter(c)
-		if err != nil {
-			return err
-		} else if split != nil {
-			t.splitters = append(t.splitters, split)
-		}
-	}
-	// Stages after ByteLevel would see its alphabet, not the text.
-	if i := slices.IndexFunc(stages, func(c component) bool { return c.Type == "ByteLevel" }); i < 0 || i != len(stages)-1 {
-		return unsupported("a pre_tokenizer that does not end with", "ByteLevel")
-	}
-	return nil
 }
 
 // setFrame finds the tokens that the post-processor puts around a text.
@@ -152,9 +126,12 @@ func (t *Tokenizer) setAdded(tokens []*addedToken) error {
 		case token.SingleWord:
 			return unsupported("single_word on the added token", token.Content)
 		case token.Normalized:
-			t.normalAdded.add(token)
+			t.normalAdded.add(t.normalize(normalized{text: token.Content}, false).text, token)
 		default:
-			t.rawAdded.add(token)
+			t.rawAdded.add(token.Content, token)
+		}
+		if token.Special {
+			t.markers.add(token.Content, token)
 		}
 		t.added[token.ID] = token
 	}
@@ -163,8 +140,9 @@ func (t *Tokenizer) setAdded(tokens []*addedToken) error {
 
 // tokenizerConfig is what we use of tokenizer_config.json.
 type tokenizerConfig struct {
-	added []*addedToken
-	named map[string]string
+	added  []*addedToken
+	named  map[string]string
+	addBOS bool
 }
 
 func parseConfig(data string) (*tokenizerConfig, error) {
@@ -172,7 +150,7 @@ func parseConfig(data string) (*tokenizerConfig, error) {
 	if err := json.Unmarshal([]byte(data), &fields); err != nil {
 		return nil, err
 	}
-	c := &tokenizerConfig{named: map[string]string{}}
+	c := &tokenizerConfig{named: map[string]string{}, addBOS: string(fields["add_bos_token"]) == "true"}
 	for name, raw := range fields {
 		var token addedToken // a token is given as text or as an object
 		if strings.HasSuffix(name, "_token") && (json.Unmarshal(raw, &token.Content) == nil || json.Unmarshal(raw, &token) == nil) && token.Content != "" {

@@ -2,6 +2,7 @@ package text
 
 import (
 	"regexp"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -19,11 +20,14 @@ const maxPatternBytes = 4096
 // repeatedGroup finds what could make a pattern backtrack for exponential time.
 var repeatedGroup = regexp.MustCompile(`\)[*+{]`)
 
+// literalPart finds escapes and classes of characters, in which a bracket opens no group.
+var literalPart = regexp.MustCompile(`\\.|\[(?:\\.|[^\]\\])*\]`)
+
 func newSplitter(c component) (splitter, error) {
 	switch {
 	case c.Type == "Digits":
 		return func(s string) [][]int { return findDigits(s, c.IndividualDigits) }, nil
-	case c.Type == "ByteLevel" && c.AddPrefixSpace:
+	case c.Type == "ByteLevel" && c.AddPrefixSpace != nil && *c.AddPrefixSpace:
 		return nil, unsupported("ByteLevel's add_prefix_space", true)
 	case c.Type == "ByteLevel" && c.UseRegex != nil && !*c.UseRegex:
 		return nil, nil
@@ -31,6 +35,8 @@ func newSplitter(c component) (splitter, error) {
 		return patternSplitter(gpt2Words)
 	case c.Type != "Split":
 		return nil, unsupported("pre_tokenizer", c.Type)
+	case c.Behavior == "MergedWithPrevious" && c.Pattern.String != "" && !c.Invert:
+		return cutAfter(c.Pattern.String), nil
 	case c.Behavior != "Isolated":
 		return nil, unsupported("Split's behavior", c.Behavior)
 	case c.Pattern.String != "":
@@ -40,7 +46,7 @@ func newSplitter(c component) (splitter, error) {
 }
 
 func patternSplitter(pattern string) (splitter, error) {
-	if len(pattern) > maxPatternBytes || repeatedGroup.MatchString(pattern) {
+	if len(pattern) > maxPatternBytes || repeatedGroup.MatchString(literalPart.ReplaceAllString(pattern, "x")) {
 		return nil, unsupported("Split's pattern", pattern)
 	}
 	re, err := regexp2.Compile(pattern, regexp2.OptionMaxBacktrackingStackSize(-1))
@@ -51,6 +57,24 @@ func patternSplitter(pattern string) (splitter, error) {
 		matches, _ := re.FindAllStringIndex(s, -1) // it fails only at limits, and none is set
 		return matches
 	}, nil
+}
+
+// cutBefore begins a word at each delimiter, and cutAfter ends one.
+func cutBefore(delimiter string) splitter { return cutAt(delimiter, 0) }
+func cutAfter(delimiter string) splitter  { return cutAt(delimiter, len(delimiter)) }
+
+func cutAt(delimiter string, offset int) splitter {
+	return func(s string) (cuts [][]int) {
+		for done := 0; ; {
+			before, _, found := strings.Cut(s[done:], delimiter)
+			if !found {
+				return cuts
+			}
+			at := done + len(before)
+			cuts = append(cuts, []int{at + offset, at + offset})
+			done = at + len(delimiter)
+		}
+	}
 }
 
 func findDigits(s string, individual bool) (matches [][]int) {

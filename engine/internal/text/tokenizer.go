@@ -1,21 +1,29 @@
 // Package text turns text into tokens and back, from a model's own tokenizer.json.
-// It implements BPE as Hugging Face tokenizers does, and keeps the byte range of every token.
+// It implements BPE, on bytes and in SentencePiece's way, as Hugging Face tokenizers
+// does, and keeps the byte range of every token.
 package text
 
 import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // Tokenizer is safe for concurrent use.
 type Tokenizer struct {
-	bpe       *bpe
-	nfc       bool
+	bpe         *bpe
+	normalizers []rewriter
+	// metaspace, if not nil, runs before the splitters.
+	metaspace rewriter
 	splitters []splitter
 	// Added tokens are cut out of the text before or after it is normalized.
 	rawAdded, normalAdded matcher
 	added                 map[int32]*addedToken
+	// markers has the special tokens as a user would type them.
+	markers matcher
+	// stripsSpace says that decoding drops the space that encoding put before the text.
+	stripsSpace bool
 	// before and after are what the post-processor puts around a text.
 	before, after []int32
 
@@ -44,8 +52,11 @@ func (t *Tokenizer) EOS() []int32 { return slices.Clone(t.eos) }
 // Named yields the tokens that tokenizer_config.json names, such as "bos_token", and their text.
 func (t *Tokenizer) Named() iter.Seq2[string, string] { return maps.All(t.named) }
 
-// Continue tokenizes s as the continuation of a text.
-func (t *Tokenizer) Continue(s string) Encoding { return t.EncodeLiteral(s, nil) }
+// Continue tokenizes s as the continuation of a text: it gets no start token, and
+// not the space that SentencePiece puts before a text.
+func (t *Tokenizer) Continue(s string) Encoding {
+	return (&encoder{Tokenizer: t, continues: true}).encode(s)
+}
 
 // Encode tokenizes s, matching markers such as <|im_end|>. With special, it also
 // adds the tokens that the model expects around a text, such as BOS, unless s
@@ -65,38 +76,61 @@ func (t *Tokenizer) Encode(s string, special bool) Encoding {
 	return e
 }
 
-// encoder is the state of one call of EncodeLiteral.
+// encoder is the state of one text's encoding.
 type encoder struct {
 	*Tokenizer
 	merger
 	out Encoding
 	// literal reports whether a special token at this byte must stay text.
 	literal func(at int) bool
+	// continues says that the text follows another.
+	continues bool
 }
 
 // EncodeLiteral tokenizes s alone. A special token stays text where literal, if not nil, says so of its first byte.
 func (t *Tokenizer) EncodeLiteral(s string, literal func(at int) bool) Encoding {
-	e := &encoder{Tokenizer: t, literal: literal}
+	return (&encoder{Tokenizer: t, literal: literal}).encode(s)
+}
+
+func (e *encoder) encode(s string) Encoding {
 	e.out.IDs = make([]int32, 0, len(s)/4)
 	e.out.Offsets = make([][2]int, 0, len(s)/4)
-	e.cutAdded(&t.rawAdded, normalized{text: s}, func(piece normalized) {
-		if t.nfc {
-			piece = toNFC(piece.text, piece.base)
-		}
-		e.cutAdded(&t.normalAdded, piece, func(piece normalized) { e.split(piece, t.splitters) })
+	e.cutAdded(&e.rawAdded, normalized{text: s}, func(piece normalized) {
+		e.cutAdded(&e.normalAdded, e.normalize(piece, e.joins(piece)), e.preTokenize)
 	})
 	return e.out
+}
+
+// joins reports whether a piece stands right after an earlier text.
+func (e *encoder) joins(piece normalized) bool { return e.continues && piece.start(0) == 0 }
+
+func (t *Tokenizer) normalize(s normalized, continues bool) normalized {
+	for _, rewrite := range t.normalizers {
+		s = rewrite(s, continues)
+	}
+	return s
+}
+
+func (e *encoder) preTokenize(s normalized) {
+	if e.metaspace != nil {
+		s = e.metaspace(s, e.joins(s))
+	}
+	e.split(s, e.splitters)
 }
 
 // cutAdded emits the added tokens of s, and hands the text between them to rest.
 func (e *encoder) cutAdded(m *matcher, s normalized, rest func(normalized)) {
 	done := 0
-	for at, token := range m.all(s.text) {
-		if token.Special && e.literal != nil && e.literal(s.start(at)) {
+	for at, spelling := range m.all(s.text) {
+		token := m.tokens[spelling]
+		// A normalized token may be spelled with a space before what was typed.
+		typedAt := at + max(0, strings.Index(spelling, token.Content))
+		if token.Special && e.literal != nil && e.literal(s.start(typedAt)) {
 			continue
 		}
-		start, end := token.widen(s.text, at)
-		if start = max(start, done); start > done {
+		start, end := token.widen(s.text, at, at+len(spelling))
+		start = max(start, done)
+		if start > done {
 			rest(s.slice(done, start))
 		}
 		if end > start {

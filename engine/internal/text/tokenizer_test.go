@@ -50,6 +50,10 @@ func TestAnyBytesSurviveEncoding(t *testing.T) {
 // Merging or matching in quadratic time would take many minutes here.
 func TestVeryLongWords(t *testing.T) {
 	tokenizer := load(t, "testdata/chatml")
+	pieces := load(t, "testdata/prepended") // which takes a whole text as one word
+	if text := strings.Repeat("the cache ", 20_000); pieces.Decode(pieces.Encode(text, false).IDs) != text {
+		t.Error("a long text did not come back")
+	}
 	for _, unit := range []string{"the", " ", "\n ", "<", "q\u0323"} {
 		text := strings.Repeat(unit, 200_000/len(unit))
 		if tokenizer.Decode(tokenizer.Encode(text, false).IDs) != text {

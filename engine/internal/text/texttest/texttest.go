@@ -31,10 +31,12 @@ func Cached(t testing.TB, model string) string {
 // KVLAB_TEST_TOKENIZERS may list more: folders with a tokenizer and what
 // scripts/expect/text.py wrote for it.
 func Each(t *testing.T, test func(t *testing.T, dir, expected string)) {
-	for _, dir := range append([]string{Small("chatml"), Small("headers")}, filepath.SplitList(os.Getenv("KVLAB_TEST_TOKENIZERS"))...) {
+	dirs := []string{Small("chatml"), Small("headers"), Small("prepended"), Small("metaspace"), Small("unprefixed")}
+	for _, dir := range append(dirs, filepath.SplitList(os.Getenv("KVLAB_TEST_TOKENIZERS"))...) {
 		t.Run(filepath.Base(dir), func(t *testing.T) { test(t, dir, dir) })
 	}
 	t.Run("smollm2", func(t *testing.T) { test(t, Cached(t, experiment.DefaultModel), "../../../testdata/smollm2") })
+	t.Run("smollm3", func(t *testing.T) { test(t, Cached(t, "HuggingFaceTB/SmolLM3-3B"), "../../../testdata/smollm3") })
 }
 
 // Cases reads a file of JSON Lines.
