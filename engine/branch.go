@@ -13,137 +13,160 @@ import (
 type branch struct {
 	cache *cache.Cache
 	lanes []*lane
-	// follows marks a shadow's branch, which is fed the full lane's tokens.
-	follows bool
-	// pristine is set while the cache holds just what a plain prefill of tokens wrote.
-	pristine bool
 
-	// tokens and roles are by position. The first fed of them have been through the model.
-	tokens []int32
-	roles  []policy.Role
-	fed    int
-	// cut is the positions that truncate removed. Feeding jumps over them.
+	// The text is the turn's prompt, which branches share, and then the reply.
+	turn  *turn
+	reply reply
+	// fed is the position up to which the text has been through the model.
+	fed int
+	// cut is the range of positions that truncate removed. Feeding jumps over it.
 	cut [2]int
 	// queries has the positions of the queries that the cache keeps.
 	queries []int32
 	// decoded counts decode passes.
 	decoded int
 
-	// The present turn: its prompt ends at position reply, and its context before a hidden question at context.
-	chat           conversation
-	prompt         *prompt
-	turn           int
-	context, reply int
-	// logged is the reply to feed, or nil to generate one.
-	logged []int32
-
-	// The pass at hand.
+	// The latest pass: what policies see of it, what it was asked, and what it gave.
 	view    evict.View
 	predict backend.Predict
-	output  *backend.Output
+	output  backend.Output
 }
 
-// fork returns an equal branch without lanes, whose cache has the given type and signals.
-func (b *branch) fork(t backend.Type, signals backend.Signals) (*branch, error) {
-	f := *b
-	f.lanes, f.tokens, f.roles, f.queries = nil, slices.Clone(b.tokens), slices.Clone(b.roles), slices.Clone(b.queries)
-	var err error
-	f.cache, err = b.cache.Fork(t, signals)
-	f.view.Cache = f.cache
-	return &f, err
-}
-
-func (b *branch) adopt(l *lane) {
-	b.lanes, l.branch = append(b.lanes, l), b
-}
-
-// signals is what the branch's lanes need kept.
-func (b *branch) signals() (all backend.Signals) {
-	for _, l := range b.lanes {
-		all = evict.Union(all, l.signals())
+// fork returns an equal branch, and puts the lanes on it.
+func (b *branch) fork(lanes []*lane) (*branch, error) {
+	forked, err := b.cache.Fork(b.cache.Type, signalsOf(lanes))
+	if err != nil {
+		return nil, err
 	}
-	return all
+	f := *b
+	f.cache, f.view.Cache = forked, forked
+	f.reply, f.queries = b.reply.clone(), slices.Clone(b.queries)
+	f.adopt(lanes)
+	return &f, nil
 }
 
-// retype swaps the cache for one of a type that keeps only what the lanes still need.
-func (b *branch) retype(t backend.Type) error {
-	signals := b.signals()
+func (b *branch) adopt(lanes []*lane) {
+	b.lanes = slices.Clone(lanes)
+	for _, l := range lanes {
+		l.branch = b
+	}
+}
+
+// convert swaps the cache for one of the given type that keeps just the signals that the lanes need.
+func (b *branch) convert(t backend.Type) error {
+	signals := signalsOf(b.lanes)
 	if t == b.cache.Type && signals == b.cache.Signals {
 		return nil
 	}
-	next, err := b.cache.Fork(t, signals)
+	converted, err := b.cache.Fork(t, signals)
 	if err != nil {
 		return err
 	}
 	b.cache.Release()
-	b.cache, b.view.Cache = next, next
+	b.cache, b.view.Cache = converted, converted
 	return nil
 }
 
-func (b *branch) prefilling() bool { return b.fed < b.reply }
+// promptEnd is the position of the reply's first token.
+func (b *branch) promptEnd() int { return len(b.turn.prompt.IDs) }
 
-// nextStop is the furthest position that one pass may reach.
-func (b *branch) nextStop(limit int) int {
-	for _, l := range b.lanes {
-		limit = l.PieceLimit(b.fed, limit)
-	}
-	stop := min(b.fed+limit, b.reply)
-	for _, boundary := range []int{b.context, b.cut[0]} {
-		if boundary > b.fed {
-			stop = min(stop, boundary)
-		}
-	}
-	return stop
+func (b *branch) prefilling() bool { return b.fed < b.promptEnd() }
+
+// levelWith reports whether two branches stand at the same place in prompts of the same length.
+func (b *branch) levelWith(other *branch) bool {
+	return b.fed == other.fed && b.promptEnd() == other.promptEnd() && b.cut == other.cut
 }
 
-// feed makes room for the tokens up to a position, and returns their segment.
-func (b *branch) feed(stop int) (backend.Segment, error) {
-	segment := backend.Segment{Cache: &b.cache.Cache, Tokens: b.tokens[b.fed:stop], Rotary: b.fed}
-	if b.fed >= b.cut[1] {
-		segment.Rotary -= b.cut[1] - b.cut[0]
+// tokens is the text between two positions, both in the prompt or both in the reply.
+func (b *branch) tokens(start, end int) []int32 {
+	if n := b.promptEnd(); start >= n {
+		return b.reply.tokens[start-n : end-n]
 	}
-	event := evict.Piece
-	switch {
-	case !b.prefilling():
-		b.decoded++
-		if segment.Step, event, b.pristine = b.decoded, evict.Token, false; b.fed == b.reply {
-			event = evict.FirstToken
-		}
-	case stop == b.reply && b.context < b.reply:
-		event = evict.Question
-	case stop == b.reply:
-		event = evict.Prompt
-	case stop == b.context:
-		event = evict.Context
+	return b.turn.prompt.IDs[start:end]
+}
+
+func (b *branch) role(position int32) policy.Role {
+	if i := int(position) - b.promptEnd(); i >= 0 {
+		return b.reply.roles[i]
 	}
-	err := b.cache.Append(b.fed, stop-b.fed)
-	for p := b.fed; p < stop; p++ {
-		b.queries = append(b.queries, int32(p))
+	return b.turn.roles[position]
+}
+
+// sharedWith is the number of leading tokens that the branch's text has in common with another.
+func (b *branch) sharedWith(text []int32) int {
+	n := commonPrefix(b.turn.prompt.IDs, text)
+	if n == b.promptEnd() {
+		n += commonPrefix(b.reply.tokens, text[n:])
 	}
-	b.queries = b.queries[max(0, len(b.queries)-b.cache.Signals.Queries):]
-	b.view = evict.View{
-		Cache: b.cache, Event: event, Step: b.decoded, Fed: stop, Added: stop - b.fed, Queries: b.queries, Roles: b.roles, Cut: b.cut,
-	}
-	if b.fed = stop; b.fed == b.cut[0] {
-		b.fed = b.cut[1]
-	}
-	for _, l := range b.lanes {
-		l.measure()
-	}
+	return n
+}
+
+// feedAndPredict is feed to the end of the text, asking for the token that follows.
+func (b *branch) feedAndPredict() (backend.Segment, error) {
+	segment, err := b.feed(b.promptEnd() + len(b.reply.tokens))
+	segment.Predict = &b.predict
 	return segment, err
 }
 
-// said is the tokens of the present reply so far.
-func (b *branch) said() []int32 { return b.tokens[b.reply:] }
+// feed makes room for the tokens up to a position, and returns their segment.
+func (b *branch) feed(end int) (backend.Segment, error) {
+	start := b.fed
+	segment := backend.Segment{Cache: &b.cache.Cache, Tokens: b.tokens(start, end), Rotary: start}
+	if start >= b.cut[1] {
+		segment.Rotary -= b.cut[1] - b.cut[0]
+	}
+	if !b.prefilling() {
+		b.decoded++
+		segment.Step = b.decoded
+	}
+	if err := b.cache.Append(start, end-start); err != nil {
+		return segment, err
+	}
+	for position := start; position < end; position++ {
+		b.queries = append(b.queries, int32(position))
+	}
+	b.queries = b.queries[max(0, len(b.queries)-b.cache.Signals.Queries):]
+	b.view = evict.View{
+		Cache: b.cache, Event: b.event(start, end), Step: b.decoded, Fed: end, Added: end - start,
+		Queries: b.queries, Role: b.role, Cut: b.cut,
+	}
+	b.fed = end
+	if end == b.cut[0] {
+		b.fed = b.cut[1]
+	}
+	for _, l := range b.lanes {
+		l.record.notePeak(l)
+	}
+	return segment, nil
+}
 
-// from lists, for each head, the entries at or after a position.
-func (b *branch) from(position int) [][]int32 {
-	drop := make([][]int32, len(b.cache.Heads))
-	for head := range drop {
+// event names the moment after a pass over the given positions.
+func (b *branch) event(start, end int) evict.Event {
+	contextEnd, promptEnd := b.turn.prompt.context, b.promptEnd()
+	switch {
+	case start > promptEnd:
+		return evict.Token
+	case start == promptEnd:
+		return evict.FirstToken
+	case end == promptEnd && contextEnd < promptEnd:
+		return evict.Question
+	case end == promptEnd:
+		return evict.Prompt
+	case end == contextEnd:
+		return evict.Context
+	}
+	return evict.Piece
+}
+
+// entriesFrom lists the entries at or after a position, as cache.Cache.Evict takes them.
+func (b *branch) entriesFrom(position int) [][]int32 {
+	entries := make([][]int32, len(b.cache.Heads))
+	for head := range entries {
 		held := b.cache.Sorted(head)
-		for i, _ := slices.BinarySearch(held, int32(position)); i < len(held); i++ {
-			drop[head] = append(drop[head], int32(i))
+		first, _ := slices.BinarySearch(held, int32(position))
+		for i := first; i < len(held); i++ {
+			entries[head] = append(entries[head], int32(i))
 		}
 	}
-	return drop
+	return entries
 }

@@ -10,6 +10,8 @@ import (
 // conversation is a chat that stands at a reply. It is a value: copies go on independently.
 type conversation struct {
 	said, rest []experiment.Message
+	// generated has the indices in said of the replies that the model made up.
+	generated []int
 }
 
 // openConversation returns a spec's chat at its first reply.
@@ -20,6 +22,8 @@ func openConversation(spec experiment.Spec) conversation {
 		c.said = []experiment.Message{{Role: "user", Content: spec.Prompt}}
 	case spec.Context != "":
 		c.said = []experiment.Message{{Role: "user", Content: spec.Context + "\n\n" + spec.Question}}
+	case spec.Question != "":
+		c.said = append(slices.Clip(c.said), experiment.Message{Role: "user", Content: spec.Question})
 	}
 	return c.toReply()
 }
@@ -50,6 +54,8 @@ func (c conversation) replied(generated string) conversation {
 	reply := experiment.Message{Role: "assistant", Content: generated}
 	if c.logged() {
 		reply, c.rest = c.rest[0], c.rest[1:]
+	} else {
+		c.generated = append(slices.Clip(c.generated), len(c.said))
 	}
 	c.said = append(slices.Clip(c.said), reply)
 	return c
@@ -92,8 +98,8 @@ type outline struct {
 // Before it, generated tokens were replies too, and reasoned ones logged thinking since the user last spoke.
 type plannedReply struct{ message, length, generated, reasoned int }
 
-// planReplies returns a chat's replies, and the messages before the last.
-func (m *Model) planReplies(spec experiment.Spec, c conversation) (replies []plannedReply, said []experiment.Message) {
+// planReplies returns a chat's replies, and the chat as it stands at the last.
+func (m *Model) planReplies(spec experiment.Spec, c conversation) (replies []plannedReply, last conversation) {
 	// Markers and reasoning around a logged reply, which a later rendering may drop.
 	const wrapping = 64
 	count := func(s string) int { return len(m.tokenizer.Encode(s, false).IDs) }
@@ -109,40 +115,47 @@ func (m *Model) planReplies(spec experiment.Spec, c conversation) (replies []pla
 		} else {
 			generated += reply.length
 		}
-		if replies = append(replies, reply); c.last() {
-			return replies, c.said
+		replies = append(replies, reply)
+		if c.last() {
+			return replies, c
 		}
 	}
 }
 
 func (m *Model) outline(spec experiment.Spec, c conversation, first *prompt) (o outline, err error) {
-	replies, said := m.planReplies(spec, c)
-	if o.whole = first; len(replies) > 1 {
-		if o.whole, err = m.render(spec, said, true); err != nil {
+	replies, last := m.planReplies(spec, c)
+	o.whole = first
+	if len(replies) > 1 {
+		o.whole, err = m.render(spec, last, true)
+		if err != nil {
 			return o, err
 		}
 	}
 	lastUser := 0
-	for i, message := range said {
+	for i, message := range last.said {
 		if message.Role == "user" {
 			lastUser = i
 		}
 	}
 	from := len(first.IDs)
 	for i, reply := range replies {
-		if to := len(o.whole.IDs); i > 0 {
+		if i > 0 {
+			to := len(o.whole.IDs)
 			if reply.message < len(o.whole.Content) {
 				to = max(from, o.whole.tokenAt(o.whole.Content[reply.message][0]))
 			}
 			// A generated reply that the template rewrites is read again with the next turn.
-			o.turn, from = max(o.turn, to-from+reply.generated-replies[i-1].generated), to
+			o.turn = max(o.turn, to-from+reply.generated-replies[i-1].generated)
+			from = to
 		}
 		if reply.message > lastUser {
 			reply.reasoned = 0 // whole still has it
 		}
 		o.lastPrompt = from + reply.generated
 		o.total = o.lastPrompt + reply.length
-		o.steps, o.reply, o.longest = o.steps+reply.length, max(o.reply, reply.length), max(o.longest, o.total+reply.reasoned)
+		o.steps += reply.length
+		o.reply = max(o.reply, reply.length)
+		o.longest = max(o.longest, o.total+reply.reasoned)
 	}
 	return o, nil
 }

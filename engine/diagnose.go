@@ -21,16 +21,15 @@ const (
 	spanTokens = 24
 )
 
-// diagnose finds what the full lane was attending to that a diverging lane had dropped.
-func (w *wave) diagnose(l *lane) (*experiment.Diagnosis, error) {
-	full := w.reference.branch
+// diagnose finds what the full lane was attending to that a diverging branch had dropped.
+func (s *lockstep) diagnose(b, full *branch) (*experiment.Diagnosis, error) {
 	last, err := full.cache.ReadAll(backend.Last)
 	if err != nil {
 		return nil, err
 	}
 	lost := make([]float64, full.fed)
 	for head, row := range last {
-		held := l.branch.cache.Sorted(head)
+		held := b.cache.Sorted(head)
 		for p, a := range row {
 			if len(held) > 0 && int(held[0]) == p {
 				held = held[1:]
@@ -39,9 +38,10 @@ func (w *wave) diagnose(l *lane) (*experiment.Diagnosis, error) {
 			}
 		}
 	}
+	m := s.job.model
 	return &experiment.Diagnosis{
-		Step: w.step, Full: w.model.choices(full.output), Lane: w.model.choices(l.branch.output),
-		Spans: lostSpans(lost, w.model.pieces(full.tokens[:full.fed])),
+		Step: s.step, Full: m.choices(&full.output), Lane: m.choices(&b.output),
+		Spans: lostSpans(lost, m.pieces(slices.Concat(full.turn.prompt.IDs, full.reply.tokens))),
 	}, nil
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -16,8 +17,10 @@ import (
 type Job struct {
 	model *Model
 	spec  experiment.Spec
-	chat  conversation
-	first *prompt
+	first *turn
+	rules *replyRules
+	// notes say what was ignored or changed.
+	notes []string
 	shape evict.Shape
 	// steps bounds the run, and total is the length of which a budget is a share.
 	steps, total int
@@ -25,7 +28,8 @@ type Job struct {
 	lanes []*evict.Plan
 	shown int
 	// full is the index of the reference lane, or -1.
-	full  int
+	full int
+	// waves has the indices of the lanes that run together.
 	waves [][]int
 }
 
@@ -35,48 +39,94 @@ func (m *Model) Prepare(spec experiment.Spec) (job *Job, err error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	if spec.MaxTokens == 0 {
-		spec.MaxTokens = experiment.DefaultMaxTokens
-	}
-	j := &Job{model: m, spec: spec, chat: openConversation(spec)}
-	if j.first, err = m.firstPrompt(spec, j.chat); err != nil {
+	if err := m.settleWeights(&spec); err != nil {
 		return nil, err
 	}
-	n := len(j.first.IDs)
-	if j.first.context == 0 {
-		return nil, experiment.Invalidf("the prompt or context has no tokens; give it some text")
+	j := &Job{model: m, spec: spec}
+	if err := j.encodeInput(); err != nil {
+		return nil, err
 	}
-	size, err := m.outline(spec, j.chat, j.first)
+	size, err := j.measure()
 	if err != nil {
 		return nil, err
 	}
-	if id := slices.Max(size.whole.IDs); int(id) >= m.config.Vocab {
-		return nil, experiment.Invalidf("the tokenizer gives token %d, and the weights have only %d; check that the files are of one model", id, m.config.Vocab)
-	}
-	j.shape = evict.Shape{Prompt: n, Total: size.longest, Late: max(n-j.first.context, size.turn), Reply: size.reply}
-	j.steps, j.total = size.steps, size.total
-
-	env := evict.Env{
-		Config: m.config, Cache: cacheType(spec), Budget: spec.Budget, MaxTokens: spec.MaxTokens, Seed: j.seed(),
-		Context: size.lastPrompt, Prompt: size.lastPrompt, Total: size.total,
-		Locate: func(pins []experiment.Pin) (evict.Spans, error) { return j.locateAll(pins, size) },
-	}
-	if j.chat.last() {
-		env.Context = j.first.context
-	}
-	if err := j.resolve(env); err != nil {
+	if err := j.resolve(j.env(size)); err != nil {
 		return nil, err
 	}
 	if err := j.checkLength(size); err != nil {
 		return nil, err
 	}
-	if j.waves, err = j.planWaves(); err != nil {
+	j.waves, err = j.groupWaves()
+	if err != nil {
 		return nil, err
 	}
 	return j, nil
 }
 
+// encodeInput sets the first turn, and the rules by which replies end.
+func (j *Job) encodeInput() error {
+	m, chat := j.model, openConversation(j.spec)
+	p, err := m.firstPrompt(j.spec, chat)
+	if err != nil {
+		return err
+	}
+	if p.context == 0 {
+		return experiment.Invalidf("the prompt or context has no tokens; give it some text")
+	}
+	given, err := m.givenReply(j.spec)
+	if err != nil {
+		return err
+	}
+	j.spec.MaxTokens = cmp.Or(len(given), j.spec.MaxTokens, experiment.DefaultMaxTokens)
+	j.rules, err = m.replyRules(j.spec)
+	if err != nil {
+		return err
+	}
+	j.first, err = j.newTurn(0, chat, p)
+	if err == nil && given != nil {
+		j.first.given = given
+	}
+	return err
+}
+
+// measure outlines the whole run, and sets the job's lengths from that.
+func (j *Job) measure() (outline, error) {
+	m, first := j.model, j.first.prompt
+	size, err := m.outline(j.spec, j.first.chat, first)
+	if err != nil {
+		return size, err
+	}
+	if id := slices.Max(slices.Concat(size.whole.IDs, j.first.given, j.rules.closing)); int(id) >= m.config.Vocab {
+		return size, experiment.Invalidf("the tokenizer gives token %d, and the weights have only %d; check that the files are of one model", id, m.config.Vocab)
+	}
+	n := len(first.IDs)
+	j.shape = evict.Shape{Prompt: n, Total: size.longest, Late: max(n-first.context, size.turn), Reply: size.reply}
+	j.steps, j.total, j.notes = size.steps, size.total, size.whole.Notes
+	return size, nil
+}
+
+// env is what the job's policies are resolved against.
+func (j *Job) env(size outline) evict.Env {
+	env := evict.Env{
+		Config: j.model.config, Cache: cacheType(j.spec), Budget: j.spec.Budget, MaxTokens: j.spec.MaxTokens, Seed: j.seed(),
+		Context: size.lastPrompt, Prompt: size.lastPrompt, Total: size.total,
+		Locate: func(pins []experiment.Pin) (evict.Spans, error) { return j.locateAll(pins, size) },
+	}
+	if j.first.chat.last() {
+		env.Context = j.first.prompt.context
+	}
+	return env
+}
+
 func (j *Job) seed() uint64 { return backend.Mix(0, uint64(j.spec.Seed)) }
+
+// sampling is how every lane chooses token n of a turn.
+func (j *Job) sampling(turn, n int) backend.Predict {
+	return backend.Predict{
+		Temperature: float32(j.spec.Temperature), TopP: cmp.Or(float32(j.spec.TopP), 1), TopK: j.spec.TopK,
+		Key: backend.Mix(backend.Mix(^j.seed(), uint64(turn)), uint64(n)), Force: noToken, Against: -1,
+	}
+}
 
 // locateAll finds pins in the whole conversation, so that one that cannot fit is refused at once.
 func (j *Job) locateAll(pins []experiment.Pin, size outline) (evict.Spans, error) {
@@ -102,13 +152,15 @@ func resolveLanes(spec experiment.Spec, env evict.Env) ([]*evict.Plan, error) {
 		for label, n := plan.Label, 2; taken[plan.Label]; n++ {
 			plan.Label = fmt.Sprintf("%s #%d", label, n)
 		}
-		taken[plan.Label], lanes = true, append(lanes, plan)
+		taken[plan.Label] = true
+		lanes = append(lanes, plan)
 	}
 	return lanes, nil
 }
 
 func (j *Job) resolve(env evict.Env) (err error) {
-	if j.lanes, err = resolveLanes(j.spec, env); err != nil {
+	j.lanes, err = resolveLanes(j.spec, env)
+	if err != nil {
 		return err
 	}
 	j.shown, j.full = len(j.lanes), slices.IndexFunc(j.lanes, (*evict.Plan).Reference)
@@ -128,7 +180,8 @@ func (j *Job) checkLength(size outline) error {
 	for _, lane := range j.lanes {
 		// A lane that cuts or renumbers never sees the far positions.
 		length := size.longest - 1
-		if before, after := lane.Entries(j.shape); lane.Renumbers() {
+		if lane.Renumbers() {
+			before, after := lane.Entries(j.shape)
 			length = min(length, max(before, after))
 		} else if lane.Truncate > 0 {
 			length = min(length, lane.Truncate+j.shape.Late+j.shape.Reply)
@@ -136,6 +189,8 @@ func (j *Job) checkLength(size outline) error {
 		longest = max(longest, length)
 	}
 	switch {
+	case j.steps > experiment.MaxSteps && len(j.spec.Turns) == 0:
+		return experiment.Invalidf("the reply has %d tokens, and the limit is %d; shorten it", j.steps, experiment.MaxSteps)
 	case j.steps > experiment.MaxSteps:
 		return experiment.Invalidf("the conversation may take %d steps, and the limit is %d; lower max_tokens or remove turns", j.steps, experiment.MaxSteps)
 	case longest <= limit:
@@ -144,7 +199,10 @@ func (j *Job) checkLength(size outline) error {
 		return experiment.Invalidf("truncate and the reply may reach %d tokens, and the model's context is %d; lower budget or max_tokens by %d", longest, limit, longest-limit)
 	case j.shape.Prompt > limit:
 		return experiment.Invalidf("the prompt has %d tokens, and the model's context is %d; shorten it, or cut it in every lane with truncate, without shadow or recurrence", j.shape.Prompt, limit)
-	case j.chat.last() && !j.chat.logged():
+	case j.first.given != nil && len(j.spec.Turns) == 0:
+		return experiment.Invalidf("the prompt's %d tokens and the reply's %d exceed the model's context of %d; shorten one of them",
+			j.shape.Prompt, len(j.first.given), limit)
+	case j.first.chat.last() && !j.first.chat.logged():
 		return experiment.Invalidf("the prompt's %d tokens and max_tokens %d exceed the model's context of %d; lower max_tokens to %d",
 			j.shape.Prompt, j.spec.MaxTokens, limit, limit-j.shape.Prompt+1)
 	}
@@ -156,10 +214,11 @@ func (j *Job) Plan() experiment.Plan {
 	m := j.model
 	p := experiment.Plan{
 		Model: m.name, Device: m.Device(), Layers: m.config.Layers, KVHeads: m.config.KVHeads,
-		Prompt: convertIDs[int](j.first.IDs), Pieces: m.pieces(j.first.IDs), MaxSteps: j.steps, Full: j.shownFull(),
+		Prompt: convertIDs[int](j.first.prompt.IDs), Pieces: m.pieces(j.first.prompt.IDs), MaxSteps: j.steps, Full: j.shownFull(),
+		Notes: j.notes,
 	}
 	if j.hidesQuestion() {
-		p.QuestionAt = j.first.context
+		p.QuestionAt = j.first.prompt.context
 	}
 	for _, lane := range j.lanes[:j.shown] {
 		p.Lanes = append(p.Lanes, lane.LanePlan)
@@ -167,7 +226,7 @@ func (j *Job) Plan() experiment.Plan {
 	return p
 }
 
-func (j *Job) hidesQuestion() bool { return j.first.context < len(j.first.IDs) }
+func (j *Job) hidesQuestion() bool { return j.first.prompt.context < len(j.first.prompt.IDs) }
 
 func (j *Job) shownFull() int {
 	if j.full < j.shown {
@@ -175,6 +234,17 @@ func (j *Job) shownFull() int {
 	}
 	return -1
 }
+
+// comparedWith is the lane from which the others can diverge, or -1. A hidden full lane counts only with a shadow.
+func (j *Job) comparedWith() int {
+	if j.spec.Shadow {
+		return j.full
+	}
+	return j.shownFull()
+}
+
+// resultFormat is part of a job's key. Raise it when results gain a field, so that a stored one that lacks it is not reused.
+const resultFormat = 2
 
 // Key is equal for jobs that must give equal results: it covers the resolved spec,
 // the prompt's ids, the model's digest and the numerics.
@@ -188,7 +258,7 @@ func (j *Job) Key() (string, error) {
 	if !spec.Recurrence { // the lanes have their own budgets, but the analysis takes its threshold from this one
 		spec.Budget = experiment.Budget{}
 	}
-	parts := []any{digest, j.model.Numerics(), spec, j.first.IDs}
+	parts := []any{resultFormat, digest, j.model.Numerics(), spec, j.first.prompt.IDs}
 	for _, lane := range j.lanes[:j.shown] {
 		parts = append(parts, lane.LanePlan, lane.Pins, lane.Identity)
 	}
@@ -202,9 +272,7 @@ func (j *Job) Key() (string, error) {
 // Bytes is the most memory that the job reserves at once.
 func (j *Job) Bytes() (most int64) {
 	for _, wave := range j.waves {
-		most = max(most, j.need(wave, j.shape, nil))
+		most = max(most, j.waveBytes(wave, j.shape, nil))
 	}
 	return most
 }
-
-func hasHindsight(lane *evict.Plan) bool { return lane.Hindsight }

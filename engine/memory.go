@@ -11,9 +11,9 @@ import (
 	"kvlab/engine/internal/evict"
 )
 
-// need bounds the memory of a wave. Once the prefill is over, evicted tells which
+// waveBytes bounds the memory of a wave. Once the prefill is over, evicted tells which
 // lanes have evicted; before that it is nil.
-func (j *Job) need(wave []int, shape evict.Shape, evicted func(lane int) bool) int64 {
+func (j *Job) waveBytes(wave []int, shape evict.Shape, evicted []bool) int64 {
 	wide, heads := cacheType(j.spec), int64(j.model.heads())
 	pages := func(entries int, t backend.Type) int64 {
 		// One page more allows for a copied last page, and for heads of uneven length.
@@ -26,7 +26,7 @@ func (j *Job) need(wave []int, shape evict.Shape, evicted func(lane int) bool) i
 		lane := j.lanes[i]
 		before, after := lane.Entries(shape)
 		prompt := min(before, shape.Prompt)
-		if evicted != nil && evicted(i) && after > 0 {
+		if evicted != nil && evicted[i] && after > 0 {
 			before, prompt = after, 0
 		}
 		longest := max(before, after)
@@ -78,8 +78,8 @@ func (j *Job) withLane(wave []int, lane int) []int {
 	return slices.Compact(wave)
 }
 
-// planWaves puts lanes, in order, into groups that fit in the pool together.
-func (j *Job) planWaves() ([][]int, error) {
+// groupWaves puts lanes, in order, into groups that fit in the pool together.
+func (j *Job) groupWaves() ([][]int, error) {
 	capacity := j.model.Usage().PoolBytes
 	var waves [][]int
 	for lane := range j.lanes {
@@ -87,13 +87,13 @@ func (j *Job) planWaves() ([][]int, error) {
 			continue
 		}
 		if last := len(waves) - 1; last >= 0 {
-			if wider := j.withLane(waves[last], lane); j.need(wider, j.shape, nil) <= capacity {
+			if wider := j.withLane(waves[last], lane); j.waveBytes(wider, j.shape, nil) <= capacity {
 				waves[last] = wider
 				continue
 			}
 		}
 		wave := j.withLane(nil, lane)
-		if j.need(wave, j.shape, nil) > capacity {
+		if j.waveBytes(wave, j.shape, nil) > capacity {
 			return nil, j.tooLarge(wave, lane)
 		}
 		waves = append(waves, wave)
@@ -106,7 +106,7 @@ func (j *Job) tooLarge(wave []int, lane int) error {
 	longest := sort.Search(j.shape.Prompt, func(n int) bool {
 		shape := j.shape
 		shape.Prompt, shape.Total = n+1, shape.Total-shape.Prompt+n+1
-		return j.need(wave, shape, nil) > capacity
+		return j.waveBytes(wave, shape, nil) > capacity
 	})
 	fix := fmt.Sprintf("the longest prompt that would fit has %d tokens, and this one has %d", longest, j.shape.Prompt)
 	if longest == 0 {
@@ -117,5 +117,5 @@ func (j *Job) tooLarge(wave []int, lane int) error {
 		what += ", beside the full cache that it is compared with,"
 	}
 	return experiment.Invalidf("%s needs %d bytes of cache memory, and %d bytes are free on %s; %s",
-		what, j.need(wave, j.shape, nil), capacity, j.model.Device(), fix)
+		what, j.waveBytes(wave, j.shape, nil), capacity, j.model.Device(), fix)
 }

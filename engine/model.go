@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
@@ -41,7 +42,12 @@ type Model struct {
 	tokenizer  *text.Tokenizer
 	template   *chat.Template
 	eos        []int32
-	batcher    *batcher
+
+	pool                     *cache.Pool
+	prefixes                 *cache.Prefixes
+	prefixHits, prefixMisses atomic.Int64
+	admission                *admission
+	batcher                  *batcher
 }
 
 // Load readies a model given by hub id or folder, downloading it if need be.
@@ -100,22 +106,42 @@ func New(w *backend.Weights, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := newBatcher(cache.NewPool(device, w.Config))
-	b.reset(o.PoolBytes, o.PrefixBytes)
-	return &Model{weights: o.Weights, backend: o.Backend, config: w.Config, batcher: b}, nil
+	m := &Model{weights: o.Weights, backend: o.Backend, config: w.Config, pool: cache.NewPool(device, w.Config)}
+	m.prefixes, m.batcher = m.pool.NewPrefixes(), newBatcher(m.pool)
+	m.admission = newAdmission(m.limits(o.PoolBytes, o.PrefixBytes))
+	return m, nil
+}
+
+// limits holds the sizes that a caller asks for to what the device has. No run may be in progress.
+func (m *Model) limits(poolBytes, prefixBytes int64) memoryLimits {
+	limits := memoryLimits{pool: m.pool.Device.Available(), prefixes: prefixBytes}
+	if poolBytes > 0 {
+		limits.pool = min(limits.pool, poolBytes)
+	}
+	return limits
 }
 
 // Limit gives an idle model another PoolBytes and PrefixBytes, as if it had just
 // been loaded with them: the prefix cache is emptied and Usage starts afresh.
 // restore brings the earlier limits back.
 func (m *Model) Limit(poolBytes, prefixBytes int64) (restore func(), err error) {
-	return m.batcher.limit(poolBytes, prefixBytes)
+	return m.admission.restart(func() memoryLimits {
+		m.prefixes.Trim(0)
+		m.prefixHits.Store(0)
+		m.prefixMisses.Store(0)
+		m.pool.ResetPeak()
+		return m.limits(poolBytes, prefixBytes)
+	})
 }
 
 // Close waits for the runs in progress, then frees the model.
 func (m *Model) Close() error {
-	first, err := m.batcher.close()
-	if first && m.checkpoint != nil {
+	if !m.admission.close() {
+		return nil
+	}
+	m.prefixes.Trim(0)
+	err := m.pool.OnDevice(backend.Model.Close)
+	if m.checkpoint != nil {
 		err = errors.Join(err, m.checkpoint.Close())
 	}
 	return err
@@ -162,7 +188,12 @@ type Usage struct {
 }
 
 // Usage reports on the present moment.
-func (m *Model) Usage() Usage { return m.batcher.usage() }
+func (m *Model) Usage() Usage {
+	u := m.admission.usage()
+	u.Bytes, u.PeakBytes, u.PrefixBytes = m.pool.Bytes(), m.pool.Peak(), m.prefixes.Bytes()
+	u.PrefixHits, u.PrefixMisses = int(m.prefixHits.Load()), int(m.prefixMisses.Load())
+	return u
+}
 
 // Run prepares and runs a spec.
 func (m *Model) Run(ctx context.Context, spec experiment.Spec) (*experiment.Result, error) {
@@ -181,11 +212,4 @@ func (m *Model) pieces(ids []int32) []string {
 		return make([]string, len(ids))
 	}
 	return m.tokenizer.Pieces(ids)
-}
-
-func (m *Model) decode(ids []int32) string {
-	if m.tokenizer == nil {
-		return ""
-	}
-	return m.tokenizer.Decode(ids)
 }

@@ -18,18 +18,15 @@ type prompt struct {
 	chat.Rendered
 	// context is the number of tokens before a hidden question: all, if there is none.
 	context int
+	// generated has the indices of the messages that the model made up.
+	generated []int
 }
 
 // firstPrompt encodes a spec's input up to the first reply.
 func (m *Model) firstPrompt(spec experiment.Spec, talk conversation) (*prompt, error) {
 	switch {
 	case len(spec.Tokens) > 0:
-		if i := slices.IndexFunc(spec.Tokens, func(id int) bool { return id < 0 || id >= m.config.Vocab }); i >= 0 {
-			return nil, experiment.Invalidf("token %d at position %d is outside the vocabulary; ids run from 0 to %d", spec.Tokens[i], i, m.config.Vocab-1)
-		}
-		p := &prompt{context: len(spec.Tokens)}
-		p.IDs = convertIDs[int32](spec.Tokens)
-		return p, nil
+		return m.tokenPrompt(spec.Tokens)
 	case m.tokenizer == nil:
 		return nil, experiment.Invalidf("this model has no tokenizer; give tokens")
 	case spec.Raw && spec.Question == "":
@@ -44,7 +41,7 @@ func (m *Model) firstPrompt(spec experiment.Spec, talk conversation) (*prompt, e
 		p.add(m.tokenizer, spec.Question+spec.Prefix, false)
 		return p, nil
 	}
-	p, err := m.render(spec, talk.said, true)
+	p, err := m.render(spec, talk, true)
 	if err == nil && spec.Question != "" {
 		// Templates may trim a message, so the question is found from the end.
 		end := p.Content[0][1]
@@ -57,6 +54,45 @@ func (m *Model) firstPrompt(spec experiment.Spec, talk conversation) (*prompt, e
 	return p, err
 }
 
+func (m *Model) tokenPrompt(tokens []int) (*prompt, error) {
+	if err := m.checkVocabulary(tokens); err != nil {
+		return nil, err
+	}
+	p := &prompt{context: len(tokens)}
+	p.IDs = convertIDs[int32](tokens)
+	p.Thinking = leavesThinkingOpen(strings.Join(m.pieces(p.IDs), ""))
+	return p, nil
+}
+
+func (m *Model) checkVocabulary(tokens []int) error {
+	if i := slices.IndexFunc(tokens, func(id int) bool { return id < 0 || id >= m.config.Vocab }); i >= 0 {
+		return experiment.Invalidf("token %d at position %d is outside the vocabulary; ids run from 0 to %d", tokens[i], i, m.config.Vocab-1)
+	}
+	return nil
+}
+
+func leavesThinkingOpen(text string) bool {
+	_, open := chat.ThinkingBlocks(text)
+	return open
+}
+
+// givenReply is the tokens that a spec feeds in place of a reply, or nil.
+func (m *Model) givenReply(spec experiment.Spec) ([]int32, error) {
+	switch {
+	case len(spec.ReplyTokens) > 0:
+		return convertIDs[int32](spec.ReplyTokens), m.checkVocabulary(spec.ReplyTokens)
+	case spec.Reply == "":
+		return nil, nil
+	case m.tokenizer == nil:
+		return nil, experiment.Invalidf("this model has no tokenizer; give reply_tokens in place of reply")
+	}
+	ids := m.tokenizer.Continue(spec.Reply).IDs
+	if len(ids) == 0 {
+		return nil, experiment.Invalidf("the reply has no tokens; give it some text")
+	}
+	return ids, nil
+}
+
 // add appends text that is tokenized on its own.
 func (p *prompt) add(t *text.Tokenizer, s string, start bool) {
 	e := t.Encode(s, start)
@@ -64,16 +100,17 @@ func (p *prompt) add(t *text.Tokenizer, s string, start bool) {
 		p.Offsets = append(p.Offsets, [2]int{o[0] + len(p.Text), o[1] + len(p.Text)})
 	}
 	p.IDs, p.Text = append(p.IDs, e.IDs...), p.Text+s
+	p.Thinking = leavesThinkingOpen(p.Text)
 }
 
-func (m *Model) render(spec experiment.Spec, messages []experiment.Message, reply bool) (*prompt, error) {
+func (m *Model) render(spec experiment.Spec, talk conversation, reply bool) (*prompt, error) {
 	r, err := m.template.Encode(chat.Input{
-		Messages: messages, Tools: spec.Tools, Vars: spec.Template, Reply: reply, Markers: spec.Markers, Prefix: spec.Prefix, Date: spec.Date,
+		Messages: talk.said, Tools: spec.Tools, Vars: spec.Template, Reply: reply, Markers: spec.Markers, Prefix: spec.Prefix, Date: spec.Date,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &prompt{Rendered: *r, context: len(r.IDs)}, nil
+	return &prompt{Rendered: *r, context: len(r.IDs), generated: talk.generated}, nil
 }
 
 // tokenAt is the first token that reaches past a byte offset.
@@ -113,6 +150,12 @@ func (p *prompt) roles() []policy.Role {
 			}
 		}
 	}
+	for _, block := range p.Reasoning {
+		tokens := p.tokensOf(block[0], block[1])
+		for i := tokens[0]; i < tokens[1]; i++ {
+			roles[i] = policy.Reasoning
+		}
+	}
 	return roles
 }
 
@@ -123,10 +166,12 @@ func (p *prompt) locate(pins []experiment.Pin, seed uint64, strict bool) (evict.
 	for _, pin := range pins {
 		found := len(ranges)
 		switch {
+		case strings.EqualFold(pin.Role, "prompt"):
+			ranges = append(ranges, p.given()...)
 		case pin.Role != "":
 			role := roleNamed(strings.ToLower(pin.Role))
 			if role == policy.Other {
-				return nil, experiment.Unknown("role to pin", pin.Role, []string{"system", "tools", "user", "assistant", "tool"})
+				return nil, experiment.Unknown("role to pin", pin.Role, []string{"prompt", "system", "tools", "user", "assistant", "tool"})
 			}
 			for _, span := range p.Roles {
 				if roleNamed(span.Role) == role {
@@ -137,7 +182,8 @@ func (p *prompt) locate(pins []experiment.Pin, seed uint64, strict bool) (evict.
 				return nil, experiment.Invalidf("the prompt has no %s part to pin; add one, or remove the pin", role)
 			}
 		case pin.Text != "":
-			if ranges = append(ranges, p.find(pin.Text)...); strict && len(ranges) == found {
+			ranges = append(ranges, p.find(pin.Text)...)
+			if strict && len(ranges) == found {
 				return nil, experiment.Invalidf("the pinned text %.60q is not in the prompt; quote it exactly", pin.Text)
 			}
 		case pin.Range != nil:
@@ -154,6 +200,19 @@ func (p *prompt) locate(pins []experiment.Pin, seed uint64, strict bool) (evict.
 		ranges = append(ranges, drawn...)
 	}
 	return evict.Merge(ranges...), nil
+}
+
+// given is every position but those of the replies that the model made up.
+func (p *prompt) given() (ranges [][2]int32) {
+	from := int32(0)
+	for _, message := range p.generated {
+		if content := p.Content[message]; content[0] < content[1] {
+			reply := p.tokensOf(content[0], content[1])
+			ranges = append(ranges, [2]int32{from, reply[0]})
+			from = reply[1]
+		}
+	}
+	return append(ranges, [2]int32{from, int32(len(p.IDs))})
 }
 
 func (p *prompt) find(quote string) (ranges [][2]int32) {

@@ -5,12 +5,15 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/cache"
 	"kvlab/engine/internal/column"
 )
 
 // recurrence follows the full lane's attention from step to step.
 type recurrence struct {
+	inattentive
+	full *lane
+	// done gets the report when the full lane ends.
+	done      func(*experiment.Recurrence)
 	threshold float64
 	// heads is [head][position].
 	heads [][]entryHistory
@@ -24,7 +27,8 @@ type entryHistory struct {
 
 // newRecurrence takes the threshold that lazy would at the experiment's budget, or
 // at the whole length if there is none.
-func newRecurrence(j *Job) *recurrence {
+func newRecurrence(j *Job, full *lane, done func(*experiment.Recurrence)) *recurrence {
+	full.keep(backend.Signals{Last: true})
 	budget := float64(j.total)
 	if b := j.spec.Budget; b.Entries > 0 {
 		budget = float64(b.Entries)
@@ -34,13 +38,16 @@ func newRecurrence(j *Job) *recurrence {
 		page := int64(j.model.heads() * backend.PageSize * cacheType(j.spec).EntryBytes(j.model.config.HeadSize))
 		budget = float64(max(1, b.Bytes/page) * backend.PageSize)
 	}
-	return &recurrence{threshold: 0.15 / budget, heads: make([][]entryHistory, j.model.heads())}
+	return &recurrence{full: full, done: done, threshold: 0.15 / budget, heads: make([][]entryHistory, j.model.heads())}
 }
 
-func (r *recurrence) observe(c *cache.Cache, step int) error {
-	last, err := c.ReadAll(backend.Last)
+func (r *recurrence) predicted(s *lockstep) error {
+	if r.full.branch == nil {
+		return nil
+	}
+	last, err := r.full.branch.cache.ReadAll(backend.Last)
 	for head, row := range last {
-		r.add(head, row, step)
+		r.add(head, row, s.step)
 	}
 	return err
 }
@@ -50,7 +57,8 @@ func (r *recurrence) add(head int, attention []float32, step int) {
 	now := int32(step + 1)
 	for p, a := range attention {
 		e := &r.heads[head][p]
-		if e.sum += a; float64(a) >= r.threshold {
+		e.sum += a
+		if float64(a) >= r.threshold {
 			if e.active > 0 {
 				e.gap = max(e.gap, now-e.active)
 			}
@@ -59,10 +67,21 @@ func (r *recurrence) add(head int, attention []float32, step int) {
 	}
 }
 
-func (r *recurrence) rewind(positions int) {
-	for head, entries := range r.heads {
-		r.heads[head] = entries[:min(positions, len(entries))]
+// turnBegan forgets the positions that a new prompt writes over.
+func (r *recurrence) turnBegan(l *lane, kept int, _ [2]int) {
+	if l != r.full {
+		return
 	}
+	for head, entries := range r.heads {
+		r.heads[head] = entries[:min(kept, len(entries))]
+	}
+}
+
+func (r *recurrence) ending(b *branch) error {
+	if b == r.full.branch {
+		r.done(r.report())
+	}
+	return nil
 }
 
 func (r *recurrence) report() *experiment.Recurrence {
@@ -71,7 +90,8 @@ func (r *recurrence) report() *experiment.Recurrence {
 	for _, head := range r.heads {
 		sums := make([]float32, len(head))
 		for p, e := range head {
-			if sums[p] = e.sum; e.active > 0 {
+			sums[p] = e.sum
+			if e.active > 0 {
 				active++
 			}
 			if e.gap > 1 {

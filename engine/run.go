@@ -2,11 +2,9 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
-	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 )
 
@@ -37,19 +35,20 @@ type LaneScript struct {
 
 // run is the state of one call of Job.Run.
 type run struct {
-	*Job
-	RunOptions
-	ctx    context.Context
-	result experiment.Result
-	began  time.Time
-	// held has the steps of all waves so far, if there are several.
-	held []experiment.Step
-	// diverged marks the lanes whose divergence has been reported.
-	diverged []bool
-	// entries is what each lane held at the last step delivered.
-	entries []int
-	// future is each head's summed attention at the end of the full lane, for hindsight.
+	ctx     context.Context
+	job     *Job
+	options RunOptions
+	began   time.Time
+	steps   *stepStream
+	// future is each head's summed attention at the end of the full lane, if some lane has hindsight.
 	future [][]float32
+	// cutPositions serves the tracers of all waves.
+	cutPositions []int32
+
+	// lanes has the result of each of the job's lanes, a hidden one too.
+	lanes      []experiment.LaneResult
+	recurrence *experiment.Recurrence
+	stats      experiment.Stats
 }
 
 // Run runs the job. If it fails after some lanes have ended, it returns a Result
@@ -59,21 +58,17 @@ func (j *Job) Run(ctx context.Context, o RunOptions) (*experiment.Result, error)
 		return nil, err
 	}
 	o.Trace = o.Trace || o.Watch != nil
-	r := &run{Job: j, RunOptions: o, ctx: ctx, began: time.Now(), diverged: make([]bool, j.shown), entries: make([]int, j.shown)}
-	r.result = experiment.Result{
-		Model: j.model.name, Device: j.model.Device(), PromptTokens: len(j.first.IDs), QuestionHidden: j.hidesQuestion(),
-		Lanes: make([]experiment.LaneResult, j.shown), Stats: experiment.Stats{Waves: len(j.waves)},
-	}
-	for i := range r.result.Lanes {
-		r.result.Lanes[i].LanePlan = j.lanes[i].LanePlan
+	r := &run{ctx: ctx, job: j, options: o, began: time.Now()}
+	r.steps = newStepStream(r)
+	for _, lane := range j.lanes {
+		r.lanes = append(r.lanes, experiment.LaneResult{LanePlan: lane.LanePlan})
 	}
 	err := r.runWaves()
-	r.findDivergences()
-	r.result.Stats.Seconds = time.Since(r.began).Seconds()
-	if err != nil && !slices.ContainsFunc(r.result.Lanes, func(l experiment.LaneResult) bool { return l.Stop != "" }) {
+	result := r.result()
+	if err != nil && !slices.ContainsFunc(result.Lanes, func(l experiment.LaneResult) bool { return l.Stop != "" }) {
 		return nil, err
 	}
-	return &r.result, err
+	return result, err
 }
 
 func (j *Job) checkOptions(o RunOptions) error {
@@ -94,122 +89,94 @@ func (j *Job) checkOptions(o RunOptions) error {
 
 func (r *run) runWaves() (err error) {
 	defer recoverAs(&err)
-	if slices.ContainsFunc(r.lanes, hasHindsight) {
-		if err := r.runWave(&wave{run: r, members: []int{r.full}, scouting: true}); err != nil {
+	if slices.ContainsFunc(r.job.lanes, hasHindsight) {
+		r.future, err = r.finalAttention()
+		if err != nil {
 			return err
 		}
 	}
-	for n, members := range r.waves {
-		if err := r.runWave(&wave{run: r, members: members, number: n}); err != nil {
+	for number, members := range r.job.waves {
+		if err := r.runWave(number, members); err != nil {
 			return err
 		}
 	}
-	for _, step := range r.held {
-		r.deliver(step)
-	}
+	r.steps.flush()
 	return nil
 }
 
-func (r *run) runWave(w *wave) error {
-	b, asked := r.model.batcher, time.Now()
-	w.reserved = r.need(w.members, r.shape, nil)
-	if err := b.join(r.ctx, w.reserved, func() { r.progress(experiment.Progress{Phase: "waiting"}) }); err != nil {
-		return err
+// runWave runs some lanes under the observers that the spec and the options ask for.
+func (r *run) runWave(number int, members []int) error {
+	w, job := r.newWave(members), r.job
+	publisher := &stepPublisher{run: r, lanes: w.lanes, number: number}
+	if job.spec.Shadow {
+		w.observe(newShadows(w.lanes, w.full, r.options.Trace))
 	}
-	defer func() { b.leave(w.reserved) }()
-	defer w.release()
-	r.result.Stats.WaitSeconds += time.Since(asked).Seconds()
-	if err := w.open(); err != nil {
-		return err
+	if job.spec.Recurrence && w.full != nil {
+		w.observe(newRecurrence(job, w.full, func(report *experiment.Recurrence) { r.recurrence = report }))
 	}
-	return w.loop()
+	if r.future != nil && w.full != nil {
+		w.observe(newHindsight(w.full, r.future, job.model.config.KVHeads))
+	}
+	if job.spec.AnswerTurns && len(job.spec.Turns) > 0 {
+		w.observe(answerer{})
+	}
+	if r.options.Trace {
+		publisher.tracer = newTracer(job.model, w.lanes, w.full, r.options.Watch, &r.cutPositions)
+		w.observe(publisher.tracer)
+	}
+	if r.options.Kept {
+		w.observe(keptLister{kvHeads: job.model.config.KVHeads})
+	}
+	w.observe(publisher)
+	w.observe(memoryReturner{wave: w})
+	defer r.collect(w, number)
+	return w.run()
+}
+
+// collect takes the results of a wave's lanes that ended.
+func (r *run) collect(w *wave, number int) {
+	if number == 0 {
+		r.stats.PrefixTokens, r.stats.PrefixBytes = w.prefixTokens, w.prefixBytes
+	}
+	for _, l := range w.lanes {
+		if l.record.result.Stop != "" {
+			r.lanes[l.index] = l.record.result
+		}
+	}
 }
 
 func (r *run) progress(p experiment.Progress) {
-	if r.Progress != nil {
-		r.Progress(p)
+	if r.options.Progress != nil {
+		r.options.Progress(p)
 	}
 }
 
-// emit passes on a wave's step, in which only that wave's lanes are filled.
-func (r *run) emit(w *wave, step experiment.Step) {
-	if r.result.Stats.FirstTokenSeconds == 0 {
-		r.result.Stats.FirstTokenSeconds = time.Since(r.began).Seconds()
-	}
-	if len(r.waves) == 1 {
-		r.deliver(step)
-		return
-	}
-	r.progress(experiment.Progress{
-		Phase: "wave", Detail: fmt.Sprintf("wave %d of %d", w.number+1, len(r.waves)), Done: int64(step.Step + 1), Total: int64(r.steps),
-	})
-	if r.Step == nil {
-		return
-	}
-	if step.Step == len(r.held) {
-		r.held = append(r.held, r.newStep(step.Step))
-	}
-	into := r.held[step.Step]
-	for _, i := range w.members {
-		if i < r.shown {
-			if into.Lanes[i] = step.Lanes[i]; r.Trace {
-				into.Trace.Lanes[i] = step.Trace.Lanes[i]
-			}
+func (r *run) result() *experiment.Result {
+	j := r.job
+	lanes := r.lanes[:j.shown]
+	for i := range lanes {
+		lanes[i].FirstDivergence = r.firstDivergence(lanes[i].Tokens)
+		if len(j.spec.Turns) == 0 {
+			lanes[i].Turns = nil
 		}
 	}
-	if r.Trace && step.Trace.Attention != nil {
-		into.Trace.Attention = step.Trace.Attention
+	r.stats.Waves, r.stats.Seconds = len(j.waves), time.Since(r.began).Seconds()
+	return &experiment.Result{
+		Model: j.model.name, Device: j.model.Device(), Weights: j.spec.Weights,
+		PromptTokens: len(j.first.prompt.IDs), QuestionHidden: j.hidesQuestion(),
+		Lanes: lanes, Recurrence: r.recurrence, Stats: r.stats, Notes: j.notes,
 	}
 }
 
-func (r *run) newStep(n int) experiment.Step {
-	step := experiment.Step{Step: n, Lanes: slices.Repeat([]experiment.LaneStep{{Token: -1}}, r.shown)}
-	if r.Trace {
-		step.Trace = &experiment.Trace{Lanes: make([]experiment.LaneTrace, r.shown)}
+// firstDivergence is the first step at which tokens differ from the full lane's, whichever wave that ran in.
+func (r *run) firstDivergence(tokens []int) *int {
+	full := r.job.comparedWith()
+	if full < 0 {
+		return nil
 	}
-	return step
-}
-
-// deliver completes a step with what takes all lanes to know, and hands it over.
-func (r *run) deliver(step experiment.Step) {
-	if r.Step == nil {
-		return
+	want := r.lanes[full].Tokens
+	if n := commonPrefix(tokens, want); n < min(len(tokens), len(want)) {
+		return &n
 	}
-	for i := range step.Lanes {
-		lane, ended := &step.Lanes[i], r.result.Lanes[i]
-		if lane.Token < 0 {
-			lane.Entries, lane.Evicted, lane.Bytes, lane.PeakBytes = r.entries[i], ended.Evicted, ended.FinalBytes, ended.FinalBytes
-		} else if full := r.shownFull(); full >= 0 && !r.diverged[i] {
-			lane.Diverged = lane.Token != step.Lanes[full].Token
-		}
-		r.entries[i], r.diverged[i] = lane.Entries, r.diverged[i] || lane.Diverged
-	}
-	r.Step(step)
-}
-
-// findDivergences compares each lane's tokens with the full lane's, whichever waves they ran in.
-func (r *run) findDivergences() {
-	full := r.shownFull()
-	if full < 0 || r.result.Lanes[full].Stop == "" {
-		return
-	}
-	want := r.result.Lanes[full].Tokens
-	for i := range r.result.Lanes {
-		lane := &r.result.Lanes[i]
-		if n := commonPrefix(lane.Tokens, want); n < min(len(lane.Tokens), len(want)) {
-			lane.FirstDivergence = &n
-		}
-	}
-}
-
-// sampling is how every lane chooses token n of a turn.
-func (r *run) sampling(turn, n int) backend.Predict {
-	p := backend.Predict{
-		Temperature: float32(r.spec.Temperature), TopP: float32(r.spec.TopP), TopK: r.spec.TopK,
-		Key: backend.Mix(backend.Mix(^r.seed(), uint64(turn)), uint64(n)), Force: -1, Against: -1,
-	}
-	if p.TopP == 0 {
-		p.TopP = 1
-	}
-	return p
+	return nil
 }

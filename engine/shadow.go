@@ -8,80 +8,104 @@ import (
 	"kvlab/engine/internal/column"
 )
 
-// compare measures a lane or a shadow against the full lane, which was fed the same tokens.
-func (w *wave) compare(l *lane) error {
-	owner := l.measures
-	if owner == nil || w.reference == nil {
-		return nil
-	}
-	out, full := l.branch.output, w.reference.branch.output
-	shadow := &experiment.Shadow{Agree: out.Top[0].Token == full.Top[0].Token}
-	if out != full {
-		shadow.KL, shadow.Lost = max(out.KL, 0), float32(column.Sum(out.Lost)/float64(len(out.Lost)))
-		if w.Trace {
-			owner.trace.Lost = slices.Clone(out.Lost)
-		}
-	} else if w.Trace {
-		owner.trace.Lost = make([]float32, w.model.heads())
-	}
-	owner.frame.Shadow = shadow
-	owner.shadowSteps++
-	owner.shadowSum.KL += float64(shadow.KL)
-	owner.shadowSum.Lost += float64(shadow.Lost)
-	if shadow.Agree {
-		owner.shadowSum.Agreement++
-	}
-	if owner != l || out.Token == full.Token {
-		return nil
-	}
-	var err error
-	l.result.Diagnosis, err = w.diagnose(l)
-	return err
+// shadows compares each lane with the full lane, on the full lane's text. When a lane's
+// own text departs from that, a copy of it, its shadow, goes on with the full lane's tokens.
+type shadows struct {
+	inattentive
+	full        *lane
+	comparisons []*comparison
+	// byHead asks for each head's lost attention in the trace.
+	byHead bool
 }
 
-// forkShadows gives each lane that has just diverged a copy, which will follow the full lane's text.
-func (w *wave) forkShadows() error {
-	for _, l := range w.lanes {
-		if l.measures == nil || l.result.Diagnosis == nil {
+// comparison is one lane's account.
+type comparison struct {
+	lane *lane
+	// measured is the lane itself until it diverges, and then its shadow.
+	measured *lane
+	sum      experiment.ShadowMeans
+	steps    float64
+}
+
+func newShadows(lanes []*lane, full *lane, byHead bool) *shadows {
+	full.keep(backend.Signals{Last: true})
+	o := &shadows{full: full, byHead: byHead}
+	for _, l := range lanes {
+		o.comparisons = append(o.comparisons, &comparison{lane: l, measured: l})
+	}
+	return o
+}
+
+func (o *shadows) predicting(s *lockstep, b *branch) {
+	measured := slices.ContainsFunc(o.comparisons, func(c *comparison) bool { return c.measured.branch == b })
+	if measured && b != o.full.branch {
+		b.predict.Against = slices.Index(s.branches, o.full.branch)
+	}
+}
+
+func (o *shadows) predicted(s *lockstep) error {
+	full := o.full.branch
+	for _, c := range o.comparisons {
+		b := c.measured.branch
+		if full == nil || b == nil {
 			continue
 		}
-		shadow := l.clone()
-		b, err := l.branch.fork(l.branch.cache.Type, shadow.signals())
+		c.add(o.compare(b, &c.lane.record.trace))
+		if c.measured != c.lane || b.output.Token == full.output.Token {
+			continue
+		}
+		diagnosis, err := s.diagnose(b, full)
 		if err != nil {
 			return err
 		}
-		shadow.measures, l.measures, b.follows = l, nil, true
-		b.adopt(shadow)
-		w.branches = append(w.branches, b)
+		c.lane.record.result.Diagnosis = diagnosis
 	}
 	return nil
 }
 
-// attentionMap is the full lane's newest attention by position, over the watched heads.
-func (w *wave) attentionMap() ([]float32, error) {
-	if !w.Trace || w.reference == nil {
-		return nil, nil
+// compare measures a branch against the full lane's, which was fed the same tokens.
+func (o *shadows) compare(b *branch, trace *experiment.LaneTrace) experiment.Shadow {
+	full := o.full.branch
+	shadow := experiment.Shadow{Agree: b.output.Top[0].Token == full.output.Top[0].Token}
+	if o.byHead {
+		trace.Lost = make([]float32, len(b.cache.Heads))
 	}
-	full := w.reference.branch
-	if w.Watch == nil {
-		return slices.Clone(full.output.Attention), nil
+	if b != full {
+		lost := b.output.Lost
+		copy(trace.Lost, lost)
+		shadow.KL = max(b.output.KL, 0)
+		shadow.Lost = float32(column.Sum(lost) / float64(len(lost)))
 	}
-	last, err := full.cache.ReadAll(backend.Last)
-	if err != nil {
-		return nil, err
+	return shadow
+}
+
+// add puts one step on the lane's record, which may have ended before its shadow does.
+func (c *comparison) add(shadow experiment.Shadow) {
+	c.steps++
+	c.sum.KL += float64(shadow.KL)
+	c.sum.Lost += float64(shadow.Lost)
+	if shadow.Agree {
+		c.sum.Agreement++
 	}
-	mean, heads := make([]float32, full.fed), float32(0)
-	for head, row := range last {
-		layer, k := head/w.model.config.KVHeads, head%w.model.config.KVHeads
-		if (w.Watch.Layer < 0 || layer == w.Watch.Layer) && (w.Watch.Head < 0 || k == w.Watch.Head) {
-			heads++
-			for p, a := range row {
-				mean[p] += a
+	c.lane.record.frame.Shadow = &shadow
+	c.lane.record.result.Shadow = &experiment.ShadowMeans{
+		KL: c.sum.KL / c.steps, Agreement: c.sum.Agreement / c.steps, Lost: c.sum.Lost / c.steps,
+	}
+}
+
+// evicted forks a shadow for each lane that has just diverged, and hands every shadow the full lane's token.
+func (o *shadows) evicted(s *lockstep) error {
+	for _, c := range o.comparisons {
+		if o.full.branch == nil || c.lane.record.result.Diagnosis == nil {
+			continue
+		}
+		if c.measured == c.lane {
+			c.measured = c.lane.clone()
+			if err := s.fork(c.lane.branch, c.measured); err != nil {
+				return err
 			}
 		}
+		c.measured.branch.output.Token = o.full.branch.output.Token
 	}
-	for p := range mean {
-		mean[p] /= heads
-	}
-	return mean, nil
+	return nil
 }

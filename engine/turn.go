@@ -1,114 +1,106 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
 
 	"kvlab/engine/backend"
-	"kvlab/engine/experiment"
 	"kvlab/engine/policy"
 )
 
-// Why a reply ends.
-const (
-	stopEOS    = "eos"
-	stopLength = "length"
-	stopLogged = "logged"
-)
+// turn is all that leads up to one reply. It never changes, so branches share it.
+type turn struct {
+	// number counts the replies before this one.
+	number int
+	chat   conversation
+	prompt *prompt
+	// roles has the role of each token of the prompt.
+	roles []policy.Role
+	// given is the reply to feed, or nil to generate one.
+	given []int32
+	// pinned is the text in which pins are sought.
+	pinned *prompt
+}
 
-// take adds a token to a branch's reply. If that ends the reply it says why, and if
-// no turn follows it ends the branch too, which is then left without lanes.
-func (w *wave) take(b *branch, token int32) (stop string, err error) {
-	b.tokens, b.roles = append(b.tokens, token), append(b.roles, policy.Assistant)
-	switch n := len(b.said()); {
-	case b.logged != nil:
-		if n == len(b.logged) {
-			stop = stopLogged
-		}
-	case !w.spec.IgnoreEOS && slices.Contains(w.model.eos, token):
-		stop = stopEOS
-	case n == w.spec.MaxTokens:
-		stop = stopLength
+// newTurn returns the turn of a conversation that stands at a reply, whose prompt is p.
+func (j *Job) newTurn(number int, chat conversation, p *prompt) (*turn, error) {
+	t := &turn{number: number, chat: chat, prompt: p, roles: p.roles(), pinned: p}
+	if !chat.logged() {
+		return t, nil
 	}
-	last := b.chat.last() || w.answering
-	for _, l := range b.lanes {
-		if b.follows {
+	whole, err := j.model.render(j.spec, chat.replied(""), false)
+	if err != nil {
+		return nil, err
+	}
+	t.given = j.model.loggedTokens(p, whole)
+	// A pin in a logged reply must hold while it is fed, or the next turn would find it gone.
+	if !chat.last() && commonPrefix(p.IDs, whole.IDs) == len(p.IDs) {
+		t.pinned = whole
+	}
+	return t, nil
+}
+
+// turnAfter returns the turn that follows a reply.
+func (j *Job) turnAfter(t *turn, reply string) (*turn, error) {
+	chat := t.chat.replied(reply).toReply()
+	p, err := j.model.render(j.spec, chat, true)
+	if err != nil {
+		return nil, err
+	}
+	return j.newTurn(t.number+1, chat, p)
+}
+
+// start puts the lanes on one empty branch, at the job's first turn.
+func (s *lockstep) start(lanes []*lane) error {
+	kind := cacheType(s.job.spec)
+	trunk := &branch{turn: &turn{prompt: &prompt{}}}
+	trunk.cache = s.job.model.pool.New(kind, kind == backend.F32, signalsOf(lanes))
+	trunk.adopt(lanes)
+	s.branches = []*branch{trunk}
+	return s.beginTurn(trunk, s.job.first)
+}
+
+// nextTurn gives each branch whose reply has ended its next prompt.
+func (s *lockstep) nextTurn() error {
+	type history struct {
+		turn  *turn
+		reply string
+	}
+	next := map[history]*turn{}
+	for _, b := range s.branches {
+		if b.reply.stop == "" {
 			continue
 		}
-		if l.settle(); stop != "" {
-			if l.endTurn(w.model, stop, last); last {
-				l.end(w.model, stop, w.Kept)
-			}
-		}
-	}
-	if stop == "" || !last {
-		return stop, b.retype(b.cache.Type)
-	}
-	return stop, w.endBranch(b)
-}
-
-func (w *wave) endBranch(b *branch) (err error) {
-	if slices.Contains(b.lanes, w.reference) {
-		if w.reference = nil; w.scouting {
-			w.future, err = b.cache.ReadAll(backend.Sum)
-		} else if w.recurrence != nil {
-			w.result.Recurrence = w.recurrence.report()
-		}
-	}
-	b.cache.Release()
-	b.lanes = nil
-	w.branches = slices.DeleteFunc(w.branches, func(o *branch) bool { return o == b })
-	return err
-}
-
-func (w *wave) nextTurn(b *branch) error {
-	b.chat = b.chat.replied(w.model.decode(b.said())).toReply()
-	b.turn++
-	p, err := w.model.render(w.spec, b.chat.said, true)
-	if err != nil {
-		return err
-	}
-	return w.beginTurn(b, p)
-}
-
-// beginTurn makes p the prompt of a branch, and of those that lanes leave it for.
-func (w *wave) beginTurn(b *branch, p *prompt) error {
-	pinned := p
-	if b.logged = nil; b.chat.logged() {
-		whole, err := w.model.render(w.spec, b.chat.replied("").said, false)
-		if err != nil {
-			return err
-		}
-		// A pin in a logged reply must hold while it is fed, or the next turn would find it gone.
-		if b.logged = w.model.loggedTokens(p, whole); !b.chat.last() && commonPrefix(p.IDs, whole.IDs) == len(p.IDs) {
-			pinned = whole
-		}
-	}
-	starting := []*branch{b}
-	for _, l := range slices.Clone(b.lanes) {
-		if cut := truncation(l, p); cut[0] < cut[1] && len(b.lanes) > 1 {
-			if err := w.detach(l); err != nil {
+		h := history{b.turn, string(b.reply.text)}
+		if next[h] == nil {
+			t, err := s.job.turnAfter(h.turn, h.reply)
+			if err != nil {
 				return err
 			}
-			starting = append(starting, l.branch)
+			next[h] = t
 		}
-	}
-	for _, b := range starting {
-		if err := cmp.Or(w.rewind(b, p), w.pin(b, pinned)); err != nil {
+		if err := s.beginTurn(b, next[h]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// pin finds each lane's pins in a text.
-func (w *wave) pin(b *branch, p *prompt) error {
-	for _, l := range b.lanes {
-		pins, err := p.locate(l.Pins, w.seed(), false)
-		if err != nil {
+// beginTurn moves a branch to a turn. Lanes that cut its prompt do so on branches of their own.
+func (s *lockstep) beginTurn(b *branch, t *turn) error {
+	branches := []*branch{b}
+	for _, l := range slices.Clone(b.lanes) {
+		if cut := truncation(l, t.prompt); cut[0] == cut[1] || len(b.lanes) == 1 {
+			continue
+		}
+		if err := s.detach(l); err != nil {
 			return err
 		}
-		l.Pin(pins)
+		branches = append(branches, l.branch)
+	}
+	for _, b := range branches {
+		if err := s.moveTo(b, t); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -121,95 +113,60 @@ func truncation(l *lane, p *prompt) [2]int {
 	return [2]int{l.Truncate / 2, p.context - (l.Truncate - l.Truncate/2)}
 }
 
-// rewind takes a branch back to where its text and the prompt part, as they do when
-// a template rewrites earlier turns. What was evicted before that point stays so.
-func (w *wave) rewind(b *branch, p *prompt) error {
-	keep, cut := min(b.fed, commonPrefix(b.tokens, p.IDs), len(p.IDs)-1), truncation(b.lanes[0], p)
+// moveTo gives a branch a turn's prompt. The cache stays as far as the old text and the
+// prompt agree, which is not to the end where a template rewrites earlier turns.
+func (s *lockstep) moveTo(b *branch, t *turn) error {
+	ids, first := t.prompt.IDs, b.lanes[0]
+	kept := min(b.fed, b.sharedWith(ids), len(ids)-1)
+	cut, newlyCut := truncation(first, t.prompt), [2]int{}
 	if cut != b.cut {
-		keep = min(keep, b.lanes[0].Truncate/2)
-		w.noteCut(b.lanes[0], cut)
+		kept = min(kept, first.Truncate/2)
+		newlyCut = [2]int{min(max(cut[0], b.cut[1]), cut[1]), cut[1]}
+		first.record.addEvicted((newlyCut[1] - newlyCut[0]) * len(b.cache.Heads))
 	}
-	if keep < b.fed {
-		gone := b.from(keep)
-		if err := b.cache.Evict(gone); err != nil {
-			return err
-		}
-		for _, l := range b.lanes {
-			if err := l.Rewound(b.cache, gone, keep); err != nil {
-				return err
-			}
-		}
-		if w.recurrence != nil && slices.Contains(b.lanes, w.reference) {
-			w.recurrence.rewind(keep)
-		}
-		b.queries, b.pristine = nil, false
+	if err := b.rewind(kept); err != nil {
+		return err
 	}
-	b.prompt, b.tokens, b.roles, b.fed, b.cut = p, slices.Clone(p.IDs), p.roles(), keep, cut
-	b.context, b.reply, b.pristine = p.context, len(p.IDs), b.pristine && cut[0] == cut[1]
+	b.turn, b.reply, b.cut = t, newReply(s.job.rules, t), cut
 	if b.fed >= cut[0] {
 		b.fed = max(b.fed, cut[1])
 	}
 	for _, l := range b.lanes {
-		l.BeginTurn(keep, b.reply, b.chat.last())
-		if len(w.spec.Turns) > 0 && !b.follows {
-			l.result.Turns = append(l.result.Turns, experiment.TurnResult{Step: len(l.result.Tokens), PromptTokens: b.reply})
-		}
-		if w.traces(l) && b.turn > 0 {
-			l.trace.Fed, l.trace.FedAt = w.model.pieces(p.IDs[keep:]), keep
+		l.BeginTurn(kept, len(ids), t.chat.last())
+		l.record.beginTurn(len(ids))
+		for _, o := range s.observers {
+			o.turnBegan(l, kept, newlyCut)
 		}
 	}
+	return s.pin(b)
+}
+
+// rewind removes the entries from a position on. What was evicted before it stays so.
+func (b *branch) rewind(position int) error {
+	if position == b.fed {
+		return nil
+	}
+	gone := b.entriesFrom(position)
+	if err := b.cache.Evict(gone); err != nil {
+		return err
+	}
+	for _, l := range b.lanes {
+		if err := l.Rewound(b.cache, gone, position); err != nil {
+			return err
+		}
+	}
+	b.fed, b.queries = position, nil
 	return nil
 }
 
-// noteCut counts what truncate newly cuts as evicted from every head.
-func (w *wave) noteCut(l *lane, cut [2]int) {
-	l.affected = true
-	for position := max(cut[0], l.branch.cut[1]); position < cut[1]; position++ {
-		l.result.Evicted += w.model.heads()
-		for head := 0; w.traces(l) && head < w.model.heads(); head++ {
-			l.traceEvicted(head, int32(position))
-		}
-	}
-}
-
-// answers reports whether a branch is to say what it would reply in place of the log.
-func (w *wave) answers(b *branch) bool {
-	return w.spec.AnswerTurns && b.logged != nil && !b.follows && b.prefilling()
-}
-
-// answerTurn generates those replies on copies of the caches, in a wave of their own.
-func (w *wave) answerTurn() error {
-	if !slices.ContainsFunc(w.branches, w.answers) {
-		return nil
-	}
-	side := &wave{run: &run{Job: w.Job, ctx: w.ctx}, answering: true}
-	defer side.release()
-	var originals []*lane
-	for _, b := range w.branches {
-		if !w.answers(b) {
-			continue
-		}
-		f, err := b.fork(b.cache.Type, b.cache.Signals)
+// pin finds the pins of a branch's lanes in its turn.
+func (s *lockstep) pin(b *branch) error {
+	for _, l := range b.lanes {
+		pins, err := b.turn.pinned.locate(l.Pins, s.job.seed(), false)
 		if err != nil {
 			return err
 		}
-		f.logged, f.pristine, side.branches = nil, false, append(side.branches, f)
-		for _, l := range b.lanes {
-			copied := l.clone()
-			copied.stream = w.model.tokenizer.NewStream()
-			f.adopt(copied)
-			side.lanes, originals = append(side.lanes, copied), append(originals, l)
-		}
-		if err := w.pin(f, f.prompt); err != nil {
-			return err
-		}
-	}
-	if err := side.loop(); err != nil {
-		return err
-	}
-	for i, l := range originals {
-		turn := &l.result.Turns[len(l.result.Turns)-1]
-		turn.Answer, turn.AnswerStop = side.lanes[i].result.Text, side.lanes[i].result.Stop
+		l.Pin(pins)
 	}
 	return nil
 }

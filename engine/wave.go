@@ -1,253 +1,118 @@
 package engine
 
 import (
-	"fmt"
-	"math"
 	"slices"
+	"time"
 
-	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 )
 
-// wave is lanes in lockstep: at each step every running lane yields one token.
+// wave is the lanes that are in memory together: one lockstep loop, with its reservation.
 type wave struct {
-	*run
-	members  []int
-	number   int
-	reserved int64
-	// scouting marks the first run of the full lane, which gives hindsight its future.
-	scouting bool
-	// answering marks a wave that only generates replies in place of logged ones.
-	answering bool
-
-	lanes    []*lane
-	branches []*branch
-	// reference is the full lane while it runs.
-	reference  *lane
-	recurrence *recurrence
-	step       int
-	segments   []backend.Segment
-	snapshotAt []int
+	owner *run
+	loop  lockstep
+	lanes []*lane
+	// full is nil if the full lane is not among them.
+	full *lane
+	// members has each lane's index in the job.
+	members []int
+	memory  *reservation
+	// prefixTokens and prefixBytes are what the prefix cache supplied.
+	prefixTokens int
+	prefixBytes  int64
 }
 
-// open puts every lane on one empty branch, and starts the first turn.
-func (w *wave) open() error {
-	trunk := &branch{pristine: true, chat: w.chat}
-	for _, i := range w.members {
-		l := &lane{Lane: w.Job.lanes[i].Start(), index: i, extra: backend.Signals{Last: w.Watch != nil}}
-		l.result.LanePlan = l.LanePlan
-		if w.model.tokenizer != nil {
-			l.stream = w.model.tokenizer.NewStream()
+func (r *run) newWave(members []int) *wave {
+	w := &wave{owner: r, loop: lockstep{ctx: r.ctx, job: r.job}, members: members}
+	for _, i := range members {
+		l := newLane(r.job.lanes[i], i)
+		if i < len(r.options.Script) {
+			l.script = r.options.Script[i]
 		}
-		if i < len(w.Script) {
-			l.script = w.Script[i]
-		}
-		if w.spec.Shadow && !w.scouting {
-			l.measures = l
-		}
-		if i == w.full {
-			w.reference = l
-			l.extra = backend.Signals{Last: w.spec.Shadow || w.spec.Recurrence || w.Trace, Sum: slices.ContainsFunc(w.Job.lanes, hasHindsight)}
+		if i == r.job.full {
+			w.full = l
 		}
 		w.lanes = append(w.lanes, l)
-		trunk.adopt(l)
 	}
-	if w.spec.Recurrence && w.reference != nil && !w.scouting {
-		w.recurrence = newRecurrence(w.Job)
-	}
-	kind := cacheType(w.spec)
-	trunk.cache = w.model.batcher.pool.New(kind, kind == backend.F32, trunk.signals())
-	w.branches = []*branch{trunk}
-	if err := w.beginTurn(trunk, w.first); err != nil {
-		return err
-	}
-	return w.resumePrefix()
+	w.observe(prefillReporter{report: r.progress})
+	return w
 }
 
-// release frees every cache, and hands over the results of the lanes that ended.
-func (w *wave) release() {
-	for _, b := range w.branches {
-		b.cache.Release()
-	}
-	for _, l := range w.lanes {
-		if l.index < w.shown && l.result.Stop != "" && !w.scouting && !w.answering {
-			w.result.Lanes[l.index] = l.report()
-		}
-	}
-}
+func (w *wave) observe(o observer) { w.loop.observers = append(w.loop.observers, o) }
 
-func (w *wave) loop() error {
-	for ; len(w.branches) > 0; w.step++ {
-		for _, phase := range []func() error{w.prefill, w.predict, w.record, w.evictAll, w.advance} {
-			if err := phase(); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// pass feeds each branch up to its stop in one pass over the weights.
-func (w *wave) pass(branches []*branch, stop func(*branch) int, predict bool) error {
-	if err := w.ctx.Err(); err != nil {
-		return err
-	}
-	w.segments = w.segments[:0]
-	for _, b := range branches {
-		segment, err := b.feed(stop(b))
-		if err != nil {
-			return err
-		}
-		if b.view.Device, b.view.Future = w.model.batcher.pool.Device, w.futureOf; predict {
-			segment.Predict = &b.predict
-		}
-		w.segments = append(w.segments, segment)
-	}
-	outputs, err := w.model.batcher.forward(w.segments)
-	for i := range outputs {
-		branches[i].output = &outputs[i]
-	}
+// run waits for memory, and then runs the lanes to their end.
+func (w *wave) run() error {
+	r, model := w.owner, w.owner.job.model
+	asked := time.Now()
+	memory, err := model.admission.reserve(r.ctx, r.job.waveBytes(w.members, r.job.shape, nil), func() {
+		r.progress(experiment.Progress{Phase: "waiting"})
+	})
 	if err != nil {
 		return err
 	}
-	return w.storePrefix(branches)
+	w.memory = memory
+	defer memory.release()
+	r.stats.WaitSeconds += time.Since(asked).Seconds()
+
+	model.batcher.join()
+	defer model.batcher.leave()
+	defer w.loop.release()
+	if err := w.loop.start(w.lanes); err != nil {
+		return err
+	}
+	if err := w.usePrefixes(); err != nil {
+		return err
+	}
+	return w.loop.run()
 }
 
-// predict feeds what is left before each branch's next token, and chooses that token.
-func (w *wave) predict() error {
-	if err := w.splitBy(func(l *lane) any { return w.forced(l) }); err != nil {
+// usePrefixes starts from the prefix cache, if it is on, and then has it make room for the wave.
+func (w *wave) usePrefixes() error {
+	job := w.owner.job
+	defer job.model.trimPrefixes()
+	if w.owner.options.NoPrefix || !job.model.admission.keepsPrefixes() {
+		return nil
+	}
+	user := newPrefixUser(job, w.lanes)
+	w.observe(user)
+	i := slices.IndexFunc(w.loop.branches, user.plain)
+	if i < 0 {
+		return nil
+	}
+	trunk := w.loop.branches[i]
+	if err := user.resume(trunk); err != nil {
 		return err
 	}
-	against := -1
-	if w.reference != nil {
-		against = slices.Index(w.branches, w.reference.branch)
-	}
-	for i, b := range w.branches {
-		b.predict = w.sampling(b.turn, len(b.said()))
-		b.predict.Force = w.forced(b.lanes[0])
-		if i == against {
-			b.predict.Attention = w.Trace && w.Watch == nil
-		} else if slices.ContainsFunc(b.lanes, func(l *lane) bool { return l.measures != nil }) {
-			b.predict.Against = against
-		}
-	}
-	if err := w.pass(w.branches, func(b *branch) int { return len(b.tokens) }, true); err != nil {
-		return err
-	}
-	for _, b := range w.branches {
-		if p := float64(b.output.Logprob); math.IsNaN(p) || math.IsInf(p, 0) {
-			return fmt.Errorf("lane %s got a NaN logit from layer %d at step %d; the weights may be damaged, or overflow f16 (try cache: f32)",
-				b.lanes[0].Label, b.output.NaNLayer, w.step)
-		}
-	}
+	w.prefixTokens, w.prefixBytes = trunk.fed, trunk.cache.Bytes()
 	return nil
 }
 
-// forced is the token that a lane must take at this step, or -1.
-func (w *wave) forced(l *lane) int32 {
-	if b := l.branch; b.logged != nil {
-		return b.logged[len(b.said())]
-	}
-	if w.step < len(l.script.Tokens) {
-		return int32(l.script.Tokens[w.step])
-	}
-	return -1
+// prefillReporter tells how far a prompt has been read.
+type prefillReporter struct {
+	inattentive
+	report func(experiment.Progress)
 }
 
-// record notes each lane's token, and all that must be read before this step's eviction.
-func (w *wave) record() error {
-	for _, b := range w.branches {
-		for _, l := range b.lanes {
-			if !b.follows {
-				if l.say(w.model, b.output); w.Step != nil {
-					l.frame.Top = w.model.choices(b.output)
-				}
-			}
-			if err := w.compare(l); err != nil {
-				return err
-			}
+func (p prefillReporter) prefilling(b *branch) {
+	p.report(experiment.Progress{Phase: "prefill", Done: int64(b.fed), Total: int64(b.promptEnd())})
+}
+
+// memoryReturner gives back what a wave reserved for prompts since evicted, and for lanes that have ended.
+type memoryReturner struct {
+	inattentive
+	wave *wave
+}
+
+func (m memoryReturner) stepped(s *lockstep) error {
+	var running []int
+	evicted := make([]bool, len(s.job.lanes))
+	for _, l := range m.wave.lanes {
+		// A lane's shadow may outlast it.
+		if l.branch != nil || s.job.spec.Shadow {
+			running = append(running, l.index)
+			evicted[l.index] = l.record.result.Evicted > 0
 		}
 	}
-	if w.recurrence != nil && w.reference != nil {
-		return w.recurrence.observe(w.reference.branch.cache, w.step)
-	}
+	m.wave.memory.shrinkTo(s.job.waveBytes(running, s.job.shape, evicted))
 	return nil
 }
-
-// advance closes the step, and gives each branch its next token, its next turn or its end.
-func (w *wave) advance() error {
-	attention, err := w.attentionMap()
-	if err != nil {
-		return err
-	}
-	if err := w.forkShadows(); err != nil {
-		return err
-	}
-	var turning []*branch
-	var lead int32
-	if w.reference != nil {
-		lead = w.reference.branch.output.Token
-	}
-	for _, b := range slices.Clone(w.branches) {
-		token := b.output.Token
-		if b.follows {
-			token = lead
-		}
-		switch stop, err := w.take(b, token); {
-		case err != nil:
-			return err
-		case stop != "" && b.lanes != nil:
-			turning = append(turning, b)
-		}
-	}
-	w.publish(attention)
-	for _, b := range turning {
-		if err := w.nextTurn(b); err != nil {
-			return err
-		}
-	}
-	w.shrink()
-	return nil
-}
-
-// publish hands the step to the caller, and clears the lanes for the next.
-func (w *wave) publish(attention []float32) {
-	step := w.newStep(w.step)
-	running := false
-	for _, l := range w.lanes {
-		if l.index < w.shown {
-			if step.Lanes[l.index] = l.frame; w.Trace {
-				step.Trace.Lanes[l.index] = l.trace
-			}
-			running = running || l.frame.Token >= 0 || l.frame.Shadow != nil
-		}
-		l.frame, l.trace = experiment.LaneStep{Token: -1}, experiment.LaneTrace{}
-	}
-	if w.Trace {
-		step.Trace.Attention = attention
-	}
-	if running && !w.scouting && !w.answering {
-		w.model.batcher.aside(func() { w.emit(w, step) })
-	}
-}
-
-// shrink gives back the memory that was reserved for a prompt which is now evicted.
-func (w *wave) shrink() {
-	if w.answering {
-		return
-	}
-	var live []int
-	evicted := map[int]bool{}
-	for _, l := range w.lanes {
-		if l.result.Stop == "" || w.spec.Shadow {
-			live, evicted[l.index] = append(live, l.index), l.result.Evicted > 0
-		}
-	}
-	if need := w.need(live, w.shape, func(i int) bool { return evicted[i] }); need < w.reserved {
-		w.model.batcher.release(w.reserved - need)
-		w.reserved = need
-	}
-}
-
-// traces reports whether a lane's detail goes to the caller.
-func (w *wave) traces(l *lane) bool { return w.Trace && !l.branch.follows }

@@ -12,6 +12,8 @@ type Result struct {
 	QuestionHidden bool         `json:"question_hidden"`
 	Lanes          []LaneResult `json:"lanes"`
 	Recurrence     *Recurrence  `json:"recurrence,omitempty"`
+	// Notes say what was ignored or changed in the input.
+	Notes []string `json:"notes,omitempty"`
 	// Stats may differ between runs of one spec; nothing else does on one device.
 	Stats Stats `json:"stats"`
 }
@@ -80,7 +82,7 @@ type LaneResult struct {
 	MeanSignalBytes int64 `json:"mean_signal_bytes"`
 
 	// FirstDivergence is the first step whose token differs from the full lane's.
-	// It is nil if none does, or if there is no full lane.
+	// It is nil if none does, or if there is no full lane and no Spec.Shadow.
 	FirstDivergence *int `json:"first_divergence"`
 	// Shadow and, after a divergence, Diagnosis are set with Spec.Shadow.
 	Shadow    *ShadowMeans `json:"shadow,omitempty"`

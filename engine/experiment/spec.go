@@ -65,7 +65,7 @@ type Spec struct {
 	TopP        float64 `json:"top_p,omitempty"`
 	TopK        int     `json:"top_k,omitempty"`
 	Seed        int64   `json:"seed,omitempty"`
-	// Stop ends a reply before the first of these strings that stands outside its thinking.
+	// Stop ends a reply before the first of these strings.
 	Stop []string `json:"stop,omitempty"`
 	// ThinkingBudget, if not nil, closes a thinking block for the model after so many tokens.
 	ThinkingBudget *int `json:"thinking_budget,omitempty"`

@@ -29,6 +29,8 @@ type Plan struct {
 	Lanes    []LanePlan `json:"lanes"`
 	// Full is the index of the lane that others are compared with, or -1 if it is hidden or absent.
 	Full int `json:"full"`
+	// Notes say what was ignored or changed in the input.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // LanePlan is a policy with its budget worked out.

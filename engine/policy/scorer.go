@@ -69,9 +69,11 @@ const (
 	User
 	Assistant
 	Tool
+	// Reasoning is a thinking block.
+	Reasoning
 )
 
-var roleNames = []string{"other", "system", "tools", "user", "assistant", "tool"}
+var roleNames = []string{"other", "system", "tools", "user", "assistant", "tool", "reasoning"}
 
 func (r Role) String() string { return roleNames[r] }
 

@@ -38,11 +38,14 @@ func (l *Lane) chooseLowest(s *stage, v *View, spans Spans) error {
 			l.recentFrom[head] = v.Cache.Sorted(head)[s.budget+1-s.recent]
 		}
 	}
-	selector, ok := v.Device.(backend.Selector)
-	if !ok {
-		selector = hostSelector{v.Device, l.env.Config.KVHeads}
-	}
-	if err := selector.Lowest(&v.Cache.Cache, selection, l.slots); err != nil {
+	err := v.Cache.OnDevice(func(device backend.Model) error {
+		selector, ok := device.(backend.Selector)
+		if !ok {
+			selector = hostSelector{device, l.env.Config.KVHeads}
+		}
+		return selector.Lowest(&v.Cache.Cache, selection, l.slots)
+	})
+	if err != nil {
 		return err
 	}
 	for head, slot := range l.slots {

@@ -12,15 +12,14 @@ import (
 
 // View is a lane's cache at one moment.
 type View struct {
-	Cache  *cache.Cache
-	Device backend.Model
-	Event  Event
+	Cache *cache.Cache
+	Event Event
 	// Step counts decode passes. Fed counts positions, the last Added of them new.
 	Step, Fed, Added int
 	// Queries has the positions of the newest queries that the cache has kept, oldest first.
 	Queries []int32
-	// Roles has the role of each position.
-	Roles []policy.Role
+	// Role gives the role of a position.
+	Role func(position int32) policy.Role
 	// Cut is the range of positions that was cut from the prompt unread. Later
 	// positions were rotated as if it had never been there.
 	Cut [2]int
@@ -69,14 +68,12 @@ func (r *reader) begin(l *Lane, index int, v *View, layer int) {
 }
 
 // bySlot has fetch fill so many values an entry for each head, and returns them.
-func (r *reader) bySlot(width int, device *sync.Mutex, fetch func(dst [][]float32) error) ([][]float32, error) {
+func (r *reader) bySlot(width int, v *View, fetch func(device backend.Model, dst [][]float32) error) ([][]float32, error) {
 	r.raw = r.raw[:0]
 	for k := range r.heads {
 		r.raw = append(r.raw, r.floats(width*len(r.heads[k].Position)))
 	}
-	device.Lock()
-	defer device.Unlock()
-	return r.raw, fetch(r.raw)
+	return r.raw, v.Cache.OnDevice(func(device backend.Model) error { return fetch(device, r.raw) })
 }
 
 func (r *reader) byPosition(bySlot []float32, order []int32) []float32 {
@@ -108,7 +105,9 @@ func (r *reader) load(l *Lane, index int, v *View, layer int) error {
 		if s.Needs&c.signal == 0 {
 			continue
 		}
-		raw, err := r.bySlot(1, &l.device, func(dst [][]float32) error { return v.Device.Read(&v.Cache.Cache, layer, c.column, dst) })
+		raw, err := r.bySlot(1, v, func(device backend.Model, dst [][]float32) error {
+			return device.Read(&v.Cache.Cache, layer, c.column, dst)
+		})
 		if err != nil {
 			return err
 		}
@@ -119,7 +118,11 @@ func (r *reader) load(l *Lane, index int, v *View, layer int) error {
 	if s.Needs&policy.Roles != 0 {
 		for k := range r.heads {
 			for _, p := range r.heads[k].Position {
-				r.heads[k].Roles = append(r.heads[k].Roles, v.Roles[p])
+				role := v.Role(p)
+				if role == policy.Reasoning {
+					role = policy.Assistant
+				}
+				r.heads[k].Roles = append(r.heads[k].Roles, role)
 			}
 		}
 	}
@@ -142,7 +145,9 @@ func (r *reader) load(l *Lane, index int, v *View, layer int) error {
 
 func (r *reader) loadKeys(l *Lane, s *stage, v *View, layer int) error {
 	size := l.env.Config.HeadSize
-	raw, err := r.bySlot(size, &l.device, func(dst [][]float32) error { return v.Device.Read(&v.Cache.Cache, layer, backend.Keys, dst) })
+	raw, err := r.bySlot(size, v, func(device backend.Model, dst [][]float32) error {
+		return device.Read(&v.Cache.Cache, layer, backend.Keys, dst)
+	})
 	if err != nil {
 		return err
 	}
@@ -166,7 +171,9 @@ func (r *reader) loadKeys(l *Lane, s *stage, v *View, layer int) error {
 
 // rows reads a window of so many rows, and returns [head][row][entry].
 func (r *reader) rows(l *Lane, v *View, layer, rows int, w backend.Window) ([][][]float32, error) {
-	raw, err := r.bySlot(rows, &l.device, func(dst [][]float32) error { return v.Device.ReadWindow(&v.Cache.Cache, layer, w, dst) })
+	raw, err := r.bySlot(rows, v, func(device backend.Model, dst [][]float32) error {
+		return device.ReadWindow(&v.Cache.Cache, layer, w, dst)
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"slices"
+
+	"kvlab/engine/backend"
+	"kvlab/engine/experiment"
+	"kvlab/engine/internal/evict"
+)
+
+// tracer collects the detail of each step: what each lane evicted and was fed, where the
+// full lane attended, and what became of a watched position.
+type tracer struct {
+	inattentive
+	model *Model
+	lanes []*lane
+	// full and watch may be nil.
+	full  *lane
+	watch *experiment.Watch
+	// attention is that of the step at hand, for experiment.Trace.
+	attention []float32
+	// positions is 0, 1, 2 and so on. The traces of all heads and lanes that cut a prompt share it.
+	positions *[]int32
+}
+
+func newTracer(m *Model, lanes []*lane, full *lane, watch *experiment.Watch, positions *[]int32) *tracer {
+	for _, l := range lanes {
+		l.keep(backend.Signals{Last: l == full || watch != nil})
+	}
+	return &tracer{model: m, lanes: lanes, full: full, watch: watch, positions: positions}
+}
+
+func (t *tracer) turnBegan(l *lane, kept int, cut [2]int) {
+	if l.index == unlisted {
+		return
+	}
+	trace, turn := &l.record.trace, l.branch.turn
+	if turn.number > 0 {
+		trace.Fed, trace.FedAt = t.model.pieces(turn.prompt.IDs[kept:]), kept
+	}
+	if cut[0] == cut[1] {
+		return
+	}
+	for len(*t.positions) < cut[1] {
+		*t.positions = append(*t.positions, int32(len(*t.positions)))
+	}
+	gone := slices.Clip((*t.positions)[cut[0]:cut[1]])
+	trace.Evicted = slices.Repeat([][]int32{gone}, t.model.heads())
+}
+
+func (t *tracer) predicting(_ *lockstep, b *branch) {
+	b.predict.Attention = t.watch == nil && slices.Contains(b.lanes, t.full)
+}
+
+func (t *tracer) predicted(*lockstep) (err error) {
+	switch {
+	case t.full == nil || t.full.branch == nil:
+		t.attention = nil
+	case t.watch == nil:
+		t.attention = slices.Clone(t.full.branch.output.Attention)
+	default:
+		t.attention, err = t.watchedAttention(t.full.branch)
+	}
+	return err
+}
+
+// watchedAttention is a branch's newest attention by position, as a mean over the watched heads.
+func (t *tracer) watchedAttention(b *branch) ([]float32, error) {
+	last, err := b.cache.ReadAll(backend.Last)
+	if err != nil {
+		return nil, err
+	}
+	kvHeads := t.model.config.KVHeads
+	mean, heads := make([]float32, b.fed), float32(0)
+	for head, row := range last {
+		if t.watch.Layer >= 0 && head/kvHeads != t.watch.Layer || t.watch.Head >= 0 && head%kvHeads != t.watch.Head {
+			continue
+		}
+		heads++
+		for slot, attention := range row {
+			mean[b.cache.Heads[head].Positions[slot]] += attention
+		}
+	}
+	for p := range mean {
+		mean[p] /= heads
+	}
+	return mean, nil
+}
+
+func (t *tracer) deciding(l *lane, v *evict.View) error {
+	if t.watch == nil || t.watch.Position < 0 || l.index == unlisted {
+		return nil
+	}
+	seen, err := l.Watch(v, *t.watch)
+	// A step may have several passes, and one that scored the position tells most.
+	if seen != nil && (seen.Scored || l.record.trace.Watched == nil) {
+		l.record.trace.Watched = seen
+	}
+	return err
+}
+
+func (t *tracer) dropping(l *lane, drop [][]int32) {
+	if l.index == unlisted {
+		return
+	}
+	trace := &l.record.trace
+	if trace.Evicted == nil {
+		trace.Evicted = make([][]int32, len(drop))
+	}
+	for head, entries := range drop {
+		held := l.branch.cache.Sorted(head)
+		for _, i := range entries {
+			trace.Evicted[head] = append(trace.Evicted[head], held[i])
+		}
+	}
+}
+
+func (t *tracer) evicted(*lockstep) error {
+	for _, l := range t.lanes {
+		for _, positions := range l.record.trace.Evicted {
+			slices.Sort(positions)
+		}
+	}
+	return nil
+}
