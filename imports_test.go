@@ -62,6 +62,9 @@ func allowed(from, imported string) bool {
 		inEngine := under(from, "engine") || under(from, "internal/eval")
 		return !inEngine || !slices.ContainsFunc(outsideEngine, func(lib string) bool { return under(imported, lib) })
 	}
+	if to == "internal/textfile" { // it imports nothing of ours
+		return true
+	}
 	area := ""
 	for folder := range mayImport {
 		if under(from, folder) && len(folder) > len(area) {

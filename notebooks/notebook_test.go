@@ -11,6 +11,8 @@ import (
 	"kvlab/engine/experiment"
 )
 
+const bom = "\uFEFF"
+
 // ticks lets the cases below stand in raw strings.
 func ticks(s string) string { return strings.ReplaceAll(s, "'", "`") }
 

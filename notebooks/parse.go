@@ -8,13 +8,13 @@ import (
 	"unicode/utf8"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/textfile"
 )
 
 const (
 	versionLine = "<!-- kvlab notebook 1 -->"
 	// breakLine parts two prose cells, which Markdown alone would join.
 	breakLine = "<!-- cell -->"
-	bom       = "\uFEFF"
 )
 
 var versionPattern = regexp.MustCompile(`(?i)^<!--\s*kvlab notebook (\d+)\s*-->\s*$`)
@@ -32,7 +32,7 @@ func Parse(data []byte) (*Notebook, error) {
 	if !strings.Contains(text, "\n") && strings.Contains(text, "\r```") {
 		return nil, experiment.Invalidf("the notebook's lines end in a bare carriage return; save it again with LF or CRLF line ends")
 	}
-	r := reader{rest: strings.TrimPrefix(text, bom), line: 1}
+	r := reader{rest: textfile.Decode(text), line: 1}
 	n := &Notebook{crlf: strings.HasSuffix(r.peek(), "\r\n")}
 	if m := versionPattern.FindStringSubmatch(r.peek()); m != nil {
 		if v, err := strconv.Atoi(m[1]); err != nil || v > Version {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+
+	"kvlab/internal/textfile"
 )
 
 // Bytes writes the notebook. What was parsed and not changed keeps its exact bytes, and
@@ -13,7 +15,8 @@ func (n *Notebook) Bytes() []byte {
 	var out bytes.Buffer
 	out.WriteString(n.head)
 	for i, c := range cells {
-		if written := bytes.TrimPrefix(out.Bytes(), []byte(bom)); len(written) > 0 && !bytes.HasSuffix(written, []byte("\n")) {
+		begun := i > 0 || textfile.Decode(n.head) != ""
+		if begun && !bytes.HasSuffix(out.Bytes(), []byte("\n")) {
 			out.WriteString(n.lineEnds("\n"))
 		}
 		if i == len(cells)-1 {

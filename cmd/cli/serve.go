@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/textfile"
 	"kvlab/server"
 )
 
@@ -122,7 +123,7 @@ func (f *serveFlags) token() (string, error) {
 		return strings.TrimSpace(os.Getenv("KVLAB_TOKEN")), nil
 	}
 	data, err := os.ReadFile(f.tokenFile)
-	token := strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF"))
+	token := strings.TrimSpace(string(textfile.Decode(data)))
 	if token == "" {
 		return "", experiment.Invalidf("cannot read a token from %s: %v; put one in it, or leave out --token-file", f.tokenFile, cmp.Or[any](err, "it is empty"))
 	}

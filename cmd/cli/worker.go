@@ -17,6 +17,7 @@ import (
 	"kvlab/engine/experiment"
 	"kvlab/engine/study"
 	"kvlab/internal/cluster"
+	"kvlab/internal/textfile"
 )
 
 func init() { subcommands = append(subcommands, newWorkerCommand) }
@@ -49,7 +50,7 @@ func (f *accessFlags) readToken() error {
 		}
 		token = string(data)
 	}
-	f.Token = strings.TrimSpace(strings.TrimPrefix(token, "\uFEFF"))
+	f.Token = strings.TrimSpace(textfile.Decode(token))
 	return nil
 }
 

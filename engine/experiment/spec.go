@@ -1,6 +1,6 @@
 // Package experiment holds the plain data of an experiment: the Spec that asks
 // for one, the Steps that it streams and the Result that it ends in. The engine,
-// the server and the browser share it, so it imports nothing else of kvlab's.
+// the server and the browser share it, so it imports only textfile of kvlab's.
 package experiment
 
 import (

@@ -2,17 +2,17 @@ package experiment
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"kvlab/internal/textfile"
 )
 
 var (
@@ -27,7 +27,7 @@ func readTree(data []byte) (*yaml.Node, error) {
 	if len(data) > MaxSpecBytes {
 		return nil, Invalidf("the file is larger than the limit of %d MiB; shorten it", MaxSpecBytes>>20)
 	}
-	data = asUTF8(data)
+	data = textfile.Decode(data)
 	if utf8.Valid(data) && json.Valid(data) {
 		r := jsonReader{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data}
 		r.UseNumber()
@@ -70,19 +70,6 @@ func readYAML(data []byte) (*yaml.Node, error) {
 		return nil, syntaxError(err)
 	}
 	return first.Content[0], nil
-}
-
-// asUTF8 removes a byte order mark, and converts the UTF-16 that it may announce.
-func asUTF8(data []byte) []byte {
-	order, wide := map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian}[string(data[:min(2, len(data))])]
-	if wide {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
-	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF"))
 }
 
 func syntaxError(err error) error {

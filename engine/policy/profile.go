@@ -1,11 +1,11 @@
 package policy
 
 import (
-	"bytes"
 	"encoding/json"
 	"slices"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/textfile"
 )
 
 // ProfileVersion is the version of the profiles that this kvlab writes and reads.
@@ -40,7 +40,7 @@ type QueryStats struct {
 // ParseProfile reads a profile's file.
 func ParseProfile(data []byte) (*Profile, error) {
 	var p Profile
-	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), &p)
+	err := json.Unmarshal(textfile.Decode(data), &p)
 	switch {
 	case p.Version > ProfileVersion:
 		return nil, experiment.Invalidf("the profile has version %d, and this kvlab reads up to %d; upgrade kvlab", p.Version, ProfileVersion)

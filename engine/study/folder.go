@@ -14,6 +14,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gofrs/flock"
+
 	"kvlab/engine/experiment"
 )
 
@@ -50,7 +52,8 @@ type place struct {
 // Folder is a Store in an append-only file, and the home of a study's exported
 // files. It holds some 40 bytes a value in memory. One process at a time can have it open.
 type Folder struct {
-	dir string
+	dir  string
+	lock *flock.Flock
 
 	mu      sync.RWMutex
 	file    *os.File
@@ -67,18 +70,19 @@ func OpenFolder(dir string) (*Folder, error) {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return nil, experiment.Invalidf("cannot keep results in %s: %v; name a folder that can be written", dir, err)
 	}
+	// The lock has a file of its own, as Windows bars others from reading a locked one.
+	// An error means a file system without locks, on which a study must still run.
+	lock := flock.New(filepath.Join(dir, ".lock"), flock.SetFlag(os.O_RDWR|os.O_CREATE))
+	if locked, err := lock.TryLock(); !locked && err == nil {
+		return nil, fmt.Errorf("another study is using %s; wait for it, or name another folder", dir)
+	}
 	file, err := os.OpenFile(filepath.Join(dir, logName), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, lock.Close())
 	}
-	f := &Folder{dir: dir, file: file, seed: maphash.MakeSeed(), newest: map[uint64]uint32{}}
-	if err = lockFile(file); err != nil {
-		err = fmt.Errorf("another study is using %s (%w); wait for it, or name another folder", dir, err)
-	} else {
-		err = f.scan()
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
+	f := &Folder{dir: dir, lock: lock, file: file, seed: maphash.MakeSeed(), newest: map[uint64]uint32{}}
+	if err := f.scan(); err != nil {
+		return nil, errors.Join(err, file.Close(), lock.Close())
 	}
 	return f, nil
 }
@@ -245,7 +249,7 @@ func (f *Folder) Merge(dir string) (err error) {
 }
 
 // Close lets another process open the folder.
-func (f *Folder) Close() error { return f.file.Close() }
+func (f *Folder) Close() error { return errors.Join(f.file.Close(), f.lock.Close()) }
 
 // replace writes a file of the folder so that a reader sees the old one or the whole new one.
 func (f *Folder) replace(name string, write func(io.Writer) error) error {

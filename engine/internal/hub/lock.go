@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 // lock takes a file lock, which also ends if the process dies. It calls waiting
@@ -13,18 +15,14 @@ func lock(ctx context.Context, path string, waiting func()) (unlock func(), err 
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}
+	file := flock.New(path, flock.SetFlag(os.O_RDWR|os.O_CREATE), flock.SetPermissions(0o666))
 	for {
-		// Opened anew each time, as Python's holder may remove the file.
-		f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
-		if err != nil {
-			return nil, err
+		// An error means a file system without locks, on which a download must still work.
+		if locked, err := file.TryLock(); locked || err != nil {
+			return func() { _ = file.Close() }, nil
 		}
-		release := func() { _ = f.Close() }
-		if !heldByOther(f) {
-			return release, nil
-		}
-		release()
-		if waiting(); !sleep(ctx, 50*time.Millisecond) {
+		waiting()
+		if !sleep(ctx, 50*time.Millisecond) {
 			return nil, ctx.Err()
 		}
 	}

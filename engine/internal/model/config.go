@@ -1,7 +1,6 @@
 package model
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -9,6 +8,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
+	"kvlab/internal/textfile"
 )
 
 // config is what we use of config.json.
@@ -50,7 +50,7 @@ func (l *tokenList) UnmarshalJSON(data []byte) error {
 }
 
 func decodeJSON(name string, data []byte, into any) error {
-	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), into)
+	err := json.Unmarshal(textfile.Decode(data), into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return experiment.Invalidf("%s: %s cannot be a JSON %s; restore the model's own file",
 			name, cmp.Or(mismatch.Field, "the content"), mismatch.Value)

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/edsrzf/mmap-go"
+
 	"kvlab/engine/experiment"
 )
 
@@ -43,7 +45,7 @@ func closeShards(shards []*shard) error {
 	var errs []error
 	for _, s := range shards {
 		if len(s.data) > 0 {
-			errs = append(errs, unmapFile(s.data))
+			errs = append(errs, (*mmap.MMap)(&s.data).Unmap())
 		}
 	}
 	return errors.Join(errs...)
@@ -88,7 +90,7 @@ func mapPath(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := mapFile(f, int(info.Size()))
+	data, err := mmap.Map(f, mmap.RDONLY, 0)
 	if err != nil {
 		return nil, fmt.Errorf("mapping %s into memory: %w", filepath.Base(path), err)
 	}

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/textfile"
 )
 
 // The largest tokenizers in use have 262,144 tokens in 33 MB, and three stages.
@@ -59,8 +60,8 @@ func ReadFile(path string) (string, error) {
 	}
 	var data strings.Builder
 	data.Grow(int(info.Size()))
-	_, err = io.Copy(&data, io.LimitReader(f, maxFileBytes))
-	return strings.TrimPrefix(data.String(), "\ufeff"), err
+	_, err = io.Copy(&data, textfile.NewReader(io.LimitReader(f, maxFileBytes)))
+	return data.String(), err
 }
 
 func parse(tokenizerJSON, configJSON string) (*Tokenizer, error) {

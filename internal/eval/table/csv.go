@@ -44,7 +44,7 @@ func (r *reader) findHeader(head []byte) (header, error) {
 		if rows++; rows == 1 {
 			first = text
 		}
-		text, _ = r.repair(text)
+		text, _ = r.asUTF8(text)
 		switch h := r.asHeader(text, l.number); {
 		case h.known > 1 || h.known == 1 && best.known == 0 && h.named() > 1:
 			return h, nil
@@ -141,7 +141,7 @@ func (r *reader) fit(row *Row) (err error) {
 	}
 	row.Cells = append(row.Cells, make([]Cell, max(0, width-len(row.Cells)))...)[:width]
 	for i, cell := range row.Cells {
-		if row.Cells[i].Text, err = r.repair(unguard(cell.Text)); err != nil {
+		if row.Cells[i].Text, err = r.asUTF8(unguard(cell.Text)); err != nil {
 			return err
 		}
 	}

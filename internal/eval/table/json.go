@@ -32,7 +32,7 @@ func (r *reader) readJSON(in *bufio.Reader, head []byte, line int) error {
 }
 
 func (r *reader) sendObject(parser *objectParser, text string, line int) {
-	repaired, err := r.repair(text)
+	repaired, err := r.asUTF8(text)
 	var row Row
 	if err == nil {
 		row, err = parser.parse(repaired)

@@ -5,12 +5,10 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/charmap"
+	"regexp"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/textfile"
 )
 
 // lines reads lines that end in LF, CRLF or CR, and counts them.
@@ -50,7 +48,7 @@ func (l *lines) next() (string, bool) {
 	}
 	l.number++
 	// Files that were joined keep their byte order marks.
-	return strings.TrimPrefix(l.scanner.Text(), "\uFEFF"), true
+	return string(textfile.Decode(l.scanner.Bytes())), true
 }
 
 func (l *lines) err() error {
@@ -68,23 +66,19 @@ func tooLong(line int) error {
 	return Row{Line: line}.Errorf("the row is longer than the limit of %d MiB; shorten it, or close its quote or bracket", MaxRowBytes>>20)
 }
 
-// repair reads text that is not UTF-8 as Windows-1252, which Excel's plain CSV is in
-// the West. There accents stand among plain letters; a run of them is another code page.
-func (r *reader) repair(text string) (string, error) {
-	if utf8.ValidString(text) {
-		return text, nil
+// otherAlphabet is how Cyrillic or Japanese looks when it is read as Windows-1252,
+// whose own accents stand among plain letters.
+var otherAlphabet = regexp.MustCompile(`[^[:ascii:]]{4}`)
+
+// asUTF8 converts what a spreadsheet saved in its own encoding, and says so once.
+func (r *reader) asUTF8(text string) (string, error) {
+	text, converted := textfile.FromSpreadsheet(text)
+	if converted && otherAlphabet.MatchString(text) {
+		return "", experiment.Invalidf("the text is not UTF-8, and its encoding is unknown; save the file as UTF-8")
 	}
-	run := 0
-	for i := range len(text) {
-		if run++; text[i] < utf8.RuneSelf {
-			run = 0
-		} else if run > 3 {
-			return "", experiment.Invalidf("the text is not UTF-8, and its encoding is unknown; save the file as UTF-8")
-		}
-	}
-	if !r.guessed {
-		r.guessed = true
+	if converted && !r.notedEncoding {
+		r.notedEncoding = true
 		r.notef("the text is not UTF-8 and was read as Windows-1252; if that is wrong, save the file as UTF-8")
 	}
-	return charmap.Windows1252.NewDecoder().String(text)
+	return text, nil
 }

@@ -1,6 +1,6 @@
 // Package table streams the rows of CSV, TSV, JSON Lines, JSON and Parquet files as
 // people really save them, and writes CSV that is safe in a spreadsheet. Of kvlab's
-// packages it imports only experiment.
+// packages it imports only experiment and textfile.
 package table
 
 import (
@@ -12,9 +12,8 @@ import (
 	"iter"
 	"regexp"
 
-	"golang.org/x/text/encoding/unicode"
-
 	"kvlab/engine/experiment"
+	"kvlab/internal/textfile"
 )
 
 // Limits of a file.
@@ -41,10 +40,10 @@ type Options struct {
 // reader passes rows and faults to yield until that says stop.
 type reader struct {
 	Options
-	expected map[string]bool
-	yield    func(Row, error) bool
-	stopped  bool
-	guessed  bool
+	expected      map[string]bool
+	yield         func(Row, error) bool
+	stopped       bool
+	notedEncoding bool
 }
 
 // Read streams the rows of a file, whose format it tells from the content. An error
@@ -98,8 +97,12 @@ func (r *reader) read(in io.Reader) error {
 	case bytes.HasPrefix(head, []byte("PK\x03\x04")) || bytes.HasPrefix(head, []byte("\xd0\xcf\x11\xe0")):
 		return experiment.Invalidf("this is a workbook or a zip archive; save the sheet as CSV UTF-8, or unpack the archive")
 	}
-	if text, head, err = decode(text, head); err != nil {
+	text, head, err = peek(textfile.NewReader(text))
+	if err != nil {
 		return err
+	}
+	if bytes.IndexByte(head[:min(len(head), 16)], 0) >= 0 {
+		return experiment.Invalidf("the file is not text, or is UTF-16 with no byte order mark; save it as UTF-8, in CSV, JSON Lines or JSON")
 	}
 	if len(bytes.TrimSpace(head)) == 0 && len(head) < headBytes {
 		return experiment.Invalidf("the file is empty; give CSV, JSON Lines, JSON or Parquet with at least one row")
@@ -134,25 +137,4 @@ func readError(err error) error {
 		return err
 	}
 	return experiment.Invalidf("the file cannot be read to its end: %v", err)
-}
-
-var byteOrderMark = []byte("\uFEFF")
-
-// decode turns UTF-16 into UTF-8 and drops a byte order mark.
-func decode(text *bufio.Reader, head []byte) (*bufio.Reader, []byte, error) {
-	var err error
-	if len(head) >= 2 {
-		little := head[0] == 0xff && head[1] == 0xfe || head[0] != 0 && head[1] == 0
-		if big := head[0] == 0xfe && head[1] == 0xff || head[0] == 0 && head[1] != 0; big || little {
-			text, head, err = peek(unicode.UTF16(unicode.Endianness(little), unicode.UseBOM).NewDecoder().Reader(text))
-		}
-	}
-	for bytes.HasPrefix(head, byteOrderMark) {
-		_, _ = text.Discard(len(byteOrderMark)) // these bytes are in the buffer
-		head = head[len(byteOrderMark):]
-	}
-	if err == nil && bytes.IndexByte(head[:min(len(head), 16)], 0) >= 0 {
-		err = experiment.Invalidf("the file is not UTF-8 or UTF-16 text; give CSV, JSON Lines, JSON or Parquet")
-	}
-	return text, head, err
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"kvlab/internal/textfile"
 	"kvlab/notebooks"
 	"kvlab/server/protocol"
 	"kvlab/wasm/internal/api"
@@ -70,7 +71,7 @@ func (a *App) Import(name, text string) {
 		stem, extension = name[:dot], strings.ToLower(name[dot:])
 	}
 	if extension == ".yaml" || extension == ".yml" || extension == ".json" {
-		source := strings.TrimRight(strings.TrimPrefix(text, "\uFEFF"), "\r\n")
+		source := strings.TrimRight(textfile.Decode(text), "\r\n")
 		cell := notebooks.Cell{Kind: notebooks.Experiment, Source: source}
 		if f, err := form.Parse(source); err == nil && f.Has("tasks") {
 			cell.Kind = notebooks.Study

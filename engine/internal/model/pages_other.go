@@ -1,0 +1,5 @@
+//go:build !unix && !windows
+
+package model
+
+func dropPages([]byte) {}
