@@ -11,13 +11,13 @@ import (
 
 // agreement is the least of the three checks that a rewording does not fail.
 func agreement(answer string, t Target) float64 {
-	if answer == "" && t.Baseline != "" {
+	if answer == "" && t.baselineText() != "" {
 		return 0
 	}
 	return min(sameCalls(answer, t), keepsJSON(answer, t), keepsFacts(answer, t))
 }
 
-func sameText(answer string, t Target) float64 { return credit(fold(answer) == fold(t.Baseline)) }
+func sameText(answer string, t Target) float64 { return credit(fold(answer) == fold(t.baselineText())) }
 
 type call struct {
 	name      string
@@ -26,7 +26,7 @@ type call struct {
 
 // sameCalls holds if both replies call the same tools with the same arguments, or none.
 func sameCalls(answer string, t Target) float64 {
-	return credit(reflect.DeepEqual(toolCalls(answer), toolCalls(t.Baseline)))
+	return credit(reflect.DeepEqual(toolCalls(answer), toolCalls(t.baselineText())))
 }
 
 func toolCalls(text string) []call {
@@ -64,8 +64,9 @@ var jsonOpening = regexp.MustCompile(`\{\s*["}]|\[\s*[\[{"]`)
 // jsonValues finds the objects and lists in a text. It resumes after the place at
 // which a broken one fails, so that its intact inner parts do not pass for valid.
 func jsonValues(text string) []any {
-	if v, used := decodeJSON(text); v != nil && used == len(strings.TrimRight(text, " \n\t\r")) && strings.ContainsAny(text, "[{") {
-		return []any{v}
+	all, used := decodeJSON(text)
+	if all != nil && used == len(strings.TrimRight(text, " \n\t\r")) && strings.ContainsAny(text, "[{") {
+		return []any{all}
 	}
 	var values []any
 	for m := jsonOpening.FindStringIndex(text); m != nil; m = jsonOpening.FindStringIndex(text) {
@@ -112,21 +113,25 @@ func exactNumbers(v any) any {
 
 // keepsJSON fails if the full cache's reply holds valid JSON and this one less of it.
 func keepsJSON(answer string, t Target) float64 {
-	return credit(len(jsonValues(answer)) >= len(jsonValues(t.Baseline)))
+	return credit(len(jsonValues(answer)) >= len(jsonValues(t.baselineText())))
 }
 
+const idCharacter = `[\p{Lu}\p{Ll}\pN]`
+
 var (
-	idForm   = regexp.MustCompile(`(?:\B[-−]\d|[\pL\pN])[\pL\pN]*(?:[-_@./:,][\pL\pN]+)*`)
-	nameForm = regexp.MustCompile(`[\pL\pN,;] (\p{Lu}[\pL\pM]+)`)
+	// idForm leaves out the scripts that have no spaces, in which a number would join its whole sentence.
+	idForm      = regexp.MustCompile(`(?:\B[-−]\d|` + idCharacter + `)` + idCharacter + `*(?:[-_@./:,]` + idCharacter + `+)*`)
+	capitalised = regexp.MustCompile(`[\pL\pN,;] (\p{Lu}[\pL\pM]+)`)
 )
 
 // facts are the numbers, ids and names that the reply took from the context. A name
 // is a capitalised word that one of the two has inside a sentence.
 func facts(reply, context string) []string {
+	reply, context = narrow(reply), narrow(context)
 	names := map[string]bool{}
 	for _, text := range []string{reply, context} {
 		for rest := text; ; {
-			m := nameForm.FindStringSubmatchIndex(rest)
+			m := capitalised.FindStringSubmatchIndex(rest)
 			if m == nil {
 				break
 			}
@@ -146,6 +151,11 @@ func facts(reply, context string) []string {
 		}
 		return !names[word] || !hasWords(context, word)
 	})
+	for _, n := range countingNumbers(reply) {
+		if written := reply[n.start:n.end]; strings.Contains(written, " ") && values[n.value.RatString()] {
+			found = append(found, written) // a number with a scale, such as 4 million
+		}
+	}
 	slices.Sort(found)
 	return slices.Compact(found)
 }
@@ -153,7 +163,7 @@ func facts(reply, context string) []string {
 // keepsFacts is the share of the full cache's facts that the answer has too.
 func keepsFacts(answer string, t Target) float64 {
 	// What contains cannot find in the baseline itself must not count against the answer.
-	wanted := slices.DeleteFunc(facts(t.Baseline, t.Context), func(fact string) bool { return contains(t.Baseline, fact) == 0 })
+	wanted := slices.DeleteFunc(facts(t.baselineText(), t.Context), func(fact string) bool { return contains(t.baselineText(), fact) == 0 })
 	if len(wanted) == 0 {
 		return 1
 	}

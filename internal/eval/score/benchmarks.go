@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pmezard/go-difflib/difflib"
 )
 
 // The scorers here follow their benchmarks, leniency included, so that figures can
@@ -63,6 +65,15 @@ func firstCodeLine(text string, _ bool) string {
 		}
 	}
 	return ""
+}
+
+// blockSimilarity is fuzzywuzzy's ratio as LongBench's requirements install it, on Python's difflib.
+func blockSimilarity(answer, reference string) float64 {
+	if answer == reference {
+		return 1
+	}
+	ratio := difflib.NewMatcher(strings.Split(answer, ""), strings.Split(reference, "")).Ratio()
+	return math.RoundToEven(100*ratio) / 100
 }
 
 // editSimilarity is fuzzywuzzy's ratio as it is with python-Levenshtein installed.

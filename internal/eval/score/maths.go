@@ -1,142 +1,203 @@
 package score
 
 import (
+	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 )
 
-// maxMaths bounds the answers that are taken apart; longer ones must match as text.
-const maxMaths = 1000
-
-var boxOpening = regexp.MustCompile(`\\(?:boxed|fbox)\s*`)
-
-// Boxed returns the content of the last complete \boxed{}, or "" if there is none.
-func Boxed(text string) string {
-	openings := boxOpening.FindAllStringIndex(text, -1)
-	for _, m := range slices.Backward(openings) {
-		rest := text[m[1]:]
-		if end := closing(rest); end > 0 && rest[0] == '{' {
-			return strings.TrimSpace(rest[1:end])
-		}
-		if bare, _, ended := strings.Cut(rest, "$"); ended && text[m[1]-1] == ' ' && !strings.HasPrefix(rest, "{") {
-			return strings.TrimSpace(bare)
-		}
-		text = text[:m[0]]
-	}
-	return ""
-}
-
-func lastBox(text string, _ bool) string { return Boxed(text) }
-
-// closing is the index of the brace that closes the first one, or -1.
-func closing(text string) int {
-	depth := 0
-	for i := 0; i < len(text); i++ {
-		switch text[i] {
-		case '\\':
-			i++
-		case '{':
-			depth++
-		case '}':
-			if depth--; depth == 0 {
-				return i
-			}
-		}
-	}
-	return -1
-}
-
-var (
-	trailingUnit = regexp.MustCompile(`([\d}])(?:\s|\\[ ,;])*\\(?:text|mbox|mathrm)\{\s*[a-zA-Z][a-zA-Z .]+\}(?:\^\{?\d\}?)?\s*$`)
-	textCommand  = regexp.MustCompile(`\\(?:text|textbf|mbox|mathrm|mathbf)\{([^{}]*)\}`)
-	leadingName  = regexp.MustCompile(`^[a-zA-Z](?:=|\\in\b)`)
-	thousands    = regexp.MustCompile(`^-?\d{1,3}(?:,\d{3})+(?:\.\d+)?$`)
-	singleGroup  = regexp.MustCompile(`\{(\w)\}`)
-	decoration   = strings.NewReplacer(
-		`\\`, `\\`, `\left`, "", `\right`, "", `\displaystyle`, "", `\dfrac`, `\frac`, `\tfrac`, `\frac`,
-		`,\!`, "", "{,}", "", `\!`, "", `\,`, "", `\;`, "", `\ `, "", `\$`, "", "$", "", `\%`, "", "%", "",
-		`^{\circ}`, "", `^\circ`, "", "°", "", "−", "-", `\cdot`, "*", `\times`, "*", "π", `\pi`, "√", `\sqrt`)
+// Limits of the answers that are taken apart. Larger ones must match as text.
+const (
+	maxMaths   = 1000
+	maxMembers = 64
+	// maxComparisons bounds the work on lists inside lists.
+	maxComparisons = 5000
 )
 
-// bareMaths strips what LaTeX adds for the eye, a unit, and an opening "x =".
-func bareMaths(text string) string {
-	text = textCommand.ReplaceAllString(trailingUnit.ReplaceAllString(text, "$1"), "$1")
-	text = strings.Join(strings.Fields(decoration.Replace(text)), "")
-	text = leadingName.ReplaceAllString(strings.TrimSuffix(text, "."), "")
-	if thousands.MatchString(text) {
-		return strings.ReplaceAll(text, ",", "")
-	}
-	return text
-}
-
 func sameMaths(answer, reference string) float64 {
-	if box := Boxed(reference); box != "" {
-		reference = box
+	reference = cmp.Or(finalBoxes(reference, false), reference)
+	if len(answer) > maxMaths || len(reference) > maxMaths {
+		return credit(squeeze(answer) == squeeze(reference))
 	}
-	return credit(equivalent(bareMaths(answer), bareMaths(reference)))
+	return credit(new(comparison).same(plainMaths(answer), plainMaths(reference)))
 }
 
-// equivalent compares tuples and intervals in order, sets and bare lists in any
-// order, and expressions by value.
-func equivalent(a, b string) bool {
-	if singleGroup.ReplaceAllString(a, "$1") == singleGroup.ReplaceAllString(b, "$1") {
+// comparison holds an answer against a reference, part by part. Its methods take both
+// as plainMaths gives them, the answer first.
+type comparison struct{ steps int }
+
+func (c *comparison) same(got, want string) bool {
+	c.steps++
+	switch {
+	case got == "" || want == "" || c.steps > maxComparisons:
+		return false
+	case squeeze(got) == squeeze(want):
 		return true
 	}
-	if len(a) > maxMaths || len(b) > maxMaths {
-		return false
+	if gotRange, wantRange := readRange(got), readRange(want); gotRange.fromInequality || wantRange.fromInequality {
+		if gotRange.intervals != nil && wantRange.intervals != nil {
+			return c.sameRange(gotRange, wantRange)
+		}
 	}
-	bracketsA, partsA := splitList(a)
-	bracketsB, partsB := splitList(b)
+	gotList, wantList := readList(got), readList(want)
+	if gotList.isList || wantList.isList {
+		return c.sameList(gotList, wantList)
+	}
+	gotChain, wantChain := readChain(got), readChain(want)
+	if len(gotChain.signs) > 0 || len(wantChain.signs) > 0 {
+		return c.sameRelation(gotChain, wantChain)
+	}
+	return c.sameTerm(got, want)
+}
+
+// list is an answer whose members have no order: a set, or values side by side.
+type list struct {
+	members []string
+	isList  bool
+	// plain says that only commas or "and" made it a list, so that it may be meant as a tuple.
+	plain bool
+	// either says that "or" joins its members.
+	either bool
+}
+
+var bothSigns = [2]*strings.Replacer{strings.NewReplacer("±", "+", "∓", "-"), strings.NewReplacer("±", "-", "∓", "+")}
+
+func readList(text string) list {
+	brackets, inside := enclosed(text)
+	isSet := brackets == "⦃⦄"
+	if isSet {
+		text = inside
+	}
+	parts, separators := splitOutside(text, ",;∧∨")
+	l := list{either: slices.Contains(separators, '∨')}
+	for _, part := range parts {
+		// A set inside a member expands its own signs.
+		if strings.Contains(part, "±") && !strings.Contains(part, "⦃") {
+			l.members = append(l.members, bothSigns[0].Replace(part), bothSigns[1].Replace(part))
+		} else {
+			l.members = append(l.members, part)
+		}
+	}
+	l.isList = isSet || len(l.members) > 1
+	l.plain = !isSet && !l.either && len(l.members) == len(parts)
+	if isSet && text == "" {
+		l.members = []string{"∅"}
+	}
+	return l
+}
+
+func (c *comparison) sameList(got, want list) bool {
+	gotTuple, wantTuple := got.assignedTuple(), want.assignedTuple()
 	switch {
-	case len(partsA) != len(partsB) || bracketsA != bracketsB:
+	case len(got.members) > maxMembers:
 		return false
-	case len(partsA) == 1:
-		return sameValue(a, b)
-	case bracketsA != "":
-		return slices.EqualFunc(partsA, partsB, equivalent)
+	case gotTuple != "" && wantTuple != "":
+		return c.sameMembers(got.members, want.members)
+	case gotTuple != "" && len(want.members) == 1:
+		return c.same(gotTuple, want.members[0])
+	case gotTuple != "":
+		return want.plain && c.same(gotTuple, want.asTuple())
+	case wantTuple != "" && len(got.members) == 1:
+		return c.same(got.members[0], wantTuple)
+	case wantTuple != "":
+		return got.plain && c.same(got.asTuple(), wantTuple)
+	case len(got.members) == len(want.members):
+		isCondition := strings.ContainsAny(strings.Join(want.members, ""), "<>≤≥≠")
+		return (!isCondition || got.either == want.either) && c.sameMembers(got.members, want.members)
+	case len(want.members) == 1 && strings.ContainsAny(want.members[0], "=∈"):
+		value, ok := c.valueOf(readChain(want.members[0]), nameForm)
+		return ok && c.sameList(got, readList(value))
+	case len(got.members) == 1 && strings.ContainsAny(got.members[0], "=∈"):
+		value, ok := c.valueOf(readChain(got.members[0]), askedForm)
+		return ok && c.sameList(readList(value), want)
 	}
-	for _, part := range partsA {
-		i := slices.IndexFunc(partsB, func(other string) bool { return equivalent(part, other) })
+	// "4, 9" may leave out the brackets of (4, 9).
+	bare := got.plain && got.isList && !strings.Contains(got.asTuple(), "=")
+	return bare && !want.isList && c.sameTerm(got.asTuple(), want.members[0])
+}
+
+func (l list) asTuple() string { return "(" + strings.Join(l.members, ", ") + ")" }
+
+var assignment = regexp.MustCompile(`^(\pL)\s*=([^=]+)$`)
+
+// assignedTuple turns "y=9, x=4" into (4, 9). It is "" unless each member sets another letter.
+func (l list) assignedTuple() string {
+	values := map[string]string{}
+	for _, member := range l.members {
+		if m := assignment.FindStringSubmatch(member); m != nil {
+			values[m[1]] = m[2]
+		}
+	}
+	if !l.plain || len(values) < max(2, len(l.members)) {
+		return ""
+	}
+	var ordered list
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		ordered.members = append(ordered.members, values[name])
+	}
+	return ordered.asTuple()
+}
+
+// sameMembers pairs the members off in any order.
+func (c *comparison) sameMembers(got, want []string) bool {
+	return pairOff(got, want, c.same)
+}
+
+func pairOff[T any](got, want []T, same func(got, want T) bool) bool {
+	unpaired := slices.Clone(want)
+	for _, member := range got {
+		i := slices.IndexFunc(unpaired, func(other T) bool { return same(member, other) })
 		if i < 0 {
 			return false
 		}
-		partsB = slices.Delete(partsB, i, i+1)
+		unpaired = slices.Delete(unpaired, i, i+1)
 	}
-	return true
+	return len(unpaired) == 0
 }
 
-// splitList returns the parts of a list and, if their order counts, its brackets.
-func splitList(text string) (brackets string, parts []string) {
-	if parts = splitCommas(text); len(parts) > 1 || len(text) < 4 {
-		return "", parts
+var matrixForm = regexp.MustCompile(`^[(\[]?\s*\\begin\{(?:[pb]?matrix|array\}\{[lcr]+)\}(.*?)(?:\\\\)?\s*\\end\{(?:[pb]?matrix|array)\}\s*[)\]]?$`)
+
+// sameTerm compares what is neither a list nor a relation: a union, a matrix, a tuple,
+// an interval, a ratio or a single value.
+func (c *comparison) sameTerm(got, want string) bool {
+	if gotParts, _ := splitOutside(got, "∪"); len(gotParts) > 1 {
+		wantParts, _ := splitOutside(want, "∪")
+		return c.sameMembers(gotParts, wantParts)
 	}
-	first, last := text[:1], text[len(text)-1:]
-	var inner []string
-	switch {
-	case strings.HasPrefix(text, `\{`) && strings.HasSuffix(text, `\}`):
-		inner = splitCommas(text[2 : len(text)-2])
-	case strings.Contains("([", first) && strings.Contains(")]", last):
-		brackets, inner = first+last, splitCommas(text[1:len(text)-1])
+	if gotRows, wantRows := matrixRows(got), matrixRows(want); gotRows != nil && wantRows != nil {
+		return slices.EqualFunc(gotRows, wantRows, func(got, want []string) bool { return slices.EqualFunc(got, want, c.same) })
 	}
-	if len(inner) > 1 {
-		return brackets, inner
+	gotBrackets, gotParts := orderedParts(got)
+	wantBrackets, wantParts := orderedParts(want)
+	if len(gotParts) > 1 || len(wantParts) > 1 {
+		return gotBrackets == wantBrackets && slices.EqualFunc(gotParts, wantParts, c.same)
 	}
-	return "", parts
+	return sameMeasure(readMeasure(got), readMeasure(want))
 }
 
-func splitCommas(text string) []string {
-	var parts []string
-	depth, start := 0, 0
-	for i, r := range text {
-		switch {
-		case strings.ContainsRune("([{", r):
-			depth++
-		case strings.ContainsRune(")]}", r):
-			depth--
-		case r == ',' && depth == 0:
-			parts, start = append(parts, text[start:i]), i+1
-		}
+func matrixRows(text string) (rows [][]string) {
+	m := matrixForm.FindStringSubmatch(text)
+	if m == nil {
+		return nil
 	}
-	return append(parts, text[start:])
+	for row := range strings.SplitSeq(m[1], `\\`) {
+		cells, _ := splitOutside(row, "&")
+		rows = append(rows, cells)
+	}
+	return rows
+}
+
+// orderedParts takes apart a tuple, an interval or a ratio, and says which it was.
+func orderedParts(text string) (brackets string, parts []string) {
+	if ratio, _ := splitOutside(text, ":"); len(ratio) > 1 {
+		return ":", ratio
+	}
+	brackets, inside := enclosed(text)
+	if brackets == "" {
+		return "", []string{text}
+	}
+	parts, _ = splitOutside(inside, ",;")
+	return brackets, parts
 }

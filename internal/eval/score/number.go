@@ -3,6 +3,7 @@ package score
 import (
 	"math/big"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -11,14 +12,28 @@ import (
 // maxDigits bounds a number, since exact arithmetic on longer ones is quadratic.
 const maxDigits = 400
 
-// numberForm has the groups sign, digits and denominator.
-var numberForm = regexp.MustCompile(
-	`([-−–]?)(?:\\?[$€£¥])?((?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+)?(?:[eE][-+]?\d{1,3}\b)?|\B\.\d+)(?:/(\d+)\b)?`)
+var (
+	// numberForm has the groups sign, currency, digits and denominator.
+	numberForm = regexp.MustCompile(
+		`([-−–]?)(?:\\?([$€£¥]))?((?:\d{1,3}(?:[,\x{a0}\x{2009}\x{202f}]\d{3})+\b|\d+)(?:\.\d+)?(?:[eE][-+]?\d{1,3}\b)?|\B\.\d+)(?:/(\d+)\b)?`)
+	ungrouped  = strings.NewReplacer(",", "", "\u00a0", "", "\u2009", "", "\u202f", "")
+	scaleAhead = regexp.MustCompile(`^[ *$]*(` + scaleWords + `)`)
+	shortScale = regexp.MustCompile(`^(?:k|K|M|B|bn)\b`)
+	// codeAhead follows digits that open a code, such as 7B2 or 3D, and not a quantity, such as 12kg.
+	codeAhead   = regexp.MustCompile(`^(?:[A-Za-z]+\d[A-Za-z\d]*|[ABDEG-JO-UX-Z][A-Z]*\b)`)
+	areaAhead   = regexp.MustCompile(`^(?:[ckm]?m|ft)[23]\b`)
+	unitAhead   = regexp.MustCompile(`^[ *$\\]*(?:[°%¢€$℃℉]|\pL)(?:[\pL /°²³]|\^\{?\d|\.m\b){0,40}`)
+	indexOfName = regexp.MustCompile(`[\pL}](?:\^[{(]?|_\{?)$`)
+)
+
+var shortScales = map[string]int64{"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
 
 type number struct {
-	text  string
-	value *big.Rat
-	// inWord says that a letter stands right before it, as in "A12".
+	// start and end are its place in the text, with its sign, currency and scale.
+	start, end int
+	value      *big.Rat
+	currency   string
+	// inWord says that the digits belong to a name, as in "A12" or "m^2", and count nothing.
 	inWord bool
 }
 
@@ -29,25 +44,59 @@ func numbers(text string) []number {
 		if m[1]-m[0] > maxDigits {
 			continue
 		}
-		value, ok := new(big.Rat).SetString(strings.ReplaceAll(text[m[4]:m[5]], ",", ""))
+		group := func(i int) string { return text[max(0, m[2*i]):max(0, m[2*i+1])] }
+		value, ok := new(big.Rat).SetString(ungrouped.Replace(group(3)))
 		if !ok {
 			continue
 		}
-		before, _ := utf8.DecodeLastRuneInString(text[:m[0]])
-		start, signed := m[0], m[3] > m[2]
-		if signed && (inWord(before) || before == ')' || before == '-') {
-			start = m[3]
-		} else if signed {
+		n := number{start: m[0], end: m[1], value: value, currency: group(2)}
+		before, _ := utf8.DecodeLastRuneInString(text[:n.start])
+		switch signed := group(1) != ""; {
+		case signed && (inWord(before) || before == ')' || before == '-'):
+			n.start = m[3]
+		case signed:
 			value.Neg(value)
+		default:
+			n.inWord = n.currency == "" && inWord(before) && unicode.IsLetter(before)
 		}
-		if m[6] >= 0 {
-			if denominator, _ := new(big.Rat).SetString(text[m[6]:m[7]] + ".0"); denominator.Sign() != 0 {
-				value.Quo(value, denominator)
-			}
+		if denominator, ok := new(big.Rat).SetString(group(4) + ".0"); ok && denominator.Sign() != 0 {
+			value.Quo(value, denominator)
 		}
-		found = append(found, number{text[start:m[1]], value, !signed && inWord(before) && unicode.IsLetter(before)})
+		n.readScale(text)
+		after := nearby(text, n.end)
+		opensCode := codeAhead.MatchString(after) && !areaAhead.MatchString(after)
+		n.inWord = n.inWord || opensCode || indexOfName.MatchString(text[max(0, m[0]-8):m[0]])
+		found = append(found, n)
 	}
 	return found
+}
+
+// nearby is as much of the text from an offset as can bear on the number before it.
+func nearby(text string, offset int) string { return text[offset:min(len(text), offset+64)] }
+
+// readScale takes in the words of "2 hundred thousand", or the letter of "$4M".
+func (n *number) readScale(text string) {
+	short := shortScale.FindString(nearby(text, n.end))
+	if short == "k" || short != "" && n.currency != "" {
+		n.value.Mul(n.value, big.NewRat(shortScales[short], 1))
+		n.end += len(short)
+	}
+	for range 3 {
+		if m := scaleAhead.FindStringSubmatch(nearby(text, n.end)); m != nil {
+			n.value.Mul(n.value, big.NewRat(scaleOf(m[1]), 1))
+			n.end += len(m[0])
+		}
+	}
+}
+
+// unit is the number's unit, if it has a known one, and the text that names it.
+func (n number) unit(text string) (name, written string) {
+	written = unitAhead.FindString(nearby(text, n.end))
+	name, known := unitName(strings.TrimLeft(written, ` *$\`))
+	if !known {
+		return n.currency, ""
+	}
+	return name, strings.TrimRight(written, " ")
 }
 
 // plainNumber reads text that is a number and nothing else. Digits that begin with
@@ -55,58 +104,157 @@ func numbers(text string) []number {
 func plainNumber(text string) (*big.Rat, bool) {
 	text = strings.TrimSpace(text)
 	found := numbers(text)
-	if len(found) != 1 || found[0].text != text || len(text) > 1 && text[0] == '0' && text[1] != '.' {
+	if len(found) != 1 || found[0].end-found[0].start != len(text) || len(text) > 1 && text[0] == '0' && text[1] != '.' {
 		return nil, false
 	}
 	return found[0].value, true
 }
 
-// referenceNumber reads a reference that holds one number, or ends in "#### N".
-func referenceNumber(reference string) (*big.Rat, bool) {
-	if i := strings.LastIndex(reference, "####"); i >= 0 {
-		reference = reference[i:]
+// countingNumbers leaves out the digits that are inside words.
+func countingNumbers(text string) []number {
+	return slices.DeleteFunc(numbers(text), func(n number) bool { return n.inWord })
+}
+
+// quantity is a number with its unit, which may be empty.
+type quantity struct {
+	value *big.Rat
+	unit  string
+}
+
+// readQuantity reads text that holds one number, or ends in "#### N".
+func readQuantity(text string) (quantity, bool) {
+	if i := strings.LastIndex(text, "####"); i >= 0 {
+		text = text[i:]
 	}
-	found := numbers(reference)
+	text = plainDigits(text)
+	found := countingNumbers(text)
 	if len(found) != 1 {
-		return nil, false
+		return quantity{}, false
 	}
-	return found[0].value, true
+	unit, _ := found[0].unit(text)
+	return quantity{found[0].value, unit}, true
 }
 
 var (
-	statedAnswer = regexp.MustCompile(`(?i)answer(?: is|:)[ :*$\\(]*(\S+\s?)`)
-	latexSpacing = strings.NewReplacer("{,}", ",", `\,`, "", `\!`, "")
-	latexRatio   = regexp.MustCompile(`\\[dt]?frac\{(\d+)\}\{(\d+)\}`)
+	latexSpacing = strings.NewReplacer("{,}", ",", `,\!`, ",", `\,`, "", `\!`, "", `\ `, " ", `^\circ`, "°", `^{\circ}`, "°",
+		"½", " 1/2", "¼", " 1/4", "¾", " 3/4", "⅓", " 1/3", "⅔", " 2/3")
+	latexRatio       = regexp.MustCompile(`\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))`)
+	digitBeforeRatio = regexp.MustCompile(`(\d)(\\[dt]?frac)`)
+	wholeAndPart     = regexp.MustCompile(`\b(\d{1,9}) +(\d{1,4})/(\d{1,4})\b`)
+	spacedZeros      = regexp.MustCompile(`\b\d{1,3}(?: \d{3})* 0\d\d(?: \d{3})*\b`)
 )
 
-// finalNumber takes the last box, else the number after ####, else the last number.
-// The last number of a cut-off reply is unfinished work, so there only an answer
-// that was stated as such, and is whole, counts.
-func finalNumber(text string, cutOff bool) string {
-	text = latexRatio.ReplaceAllString(latexSpacing.Replace(text), "$1/$2")
-	if found := numbers(lastBox(text, cutOff)); len(found) > 0 {
-		return found[0].text
-	}
-	if cutOff {
-		text = strings.TrimRight(text, "0123456789.,")
-	}
-	if i := strings.LastIndex(text, "####"); i >= 0 {
-		line, _, _ := strings.Cut(strings.TrimSpace(text[i+len("####"):]), "\n")
-		if found := numbers(line); len(found) > 0 && !strings.HasPrefix(line, "Step") {
-			return found[0].text
+// plainDigits rewrites numbers in the forms that numberForm knows.
+func plainDigits(text string) string {
+	text = textCommand.ReplaceAllString(latexSpacing.Replace(narrow(text)), " $1")
+	text = latexRatio.ReplaceAllString(digitBeforeRatio.ReplaceAllString(text, "$1 $2"), "$1$2/$3$4")
+	text = spacedZeros.ReplaceAllStringFunc(text, func(digits string) string { return strings.ReplaceAll(digits, " ", "") })
+	return wholeAndPart.ReplaceAllStringFunc(text, func(mixed string) string {
+		whole, part, _ := strings.Cut(mixed, " ")
+		sum, _ := new(big.Rat).SetString(whole + ".0")
+		if fraction, ok := new(big.Rat).SetString(strings.TrimSpace(part)); ok {
+			return sum.Add(sum, fraction).RatString()
 		}
+		return mixed
+	})
+}
+
+var (
+	// A number between these is part of a formula, a time or a choice of two, and is not the answer alone.
+	formulaBefore = regexp.MustCompile(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d:|\d\.|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
+	formulaAfter  = regexp.MustCompile(`^(?:\^|[²³]|:\d|\.\d| ?(?:π|√|\\pi|\\sqrt)|\S* or \S?\d| ?或者? ?\d| and a half)`)
+	deniedBefore  = regexp.MustCompile(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*$`)
+	opensAnswer   = regexp.MustCompile(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)
+	goesOn        = regexp.MustCompile(`^[ $*]*(?:(?:,|;|and|to|[-+×*/x]|\\times|\\cdot)[ $*]*)+-?\d`)
+	hashHeading   = regexp.MustCompile(`(?i)^(?:step\b|\d+[.)] +\pL)`)
+)
+
+// finalNumber takes the last box, else the number after ####, else one that is stated
+// as the answer, else the last. The last number of a cut-off reply is unfinished work.
+func finalNumber(text string, cutOff bool) string {
+	if box := finalBoxes(text, cutOff); box != "" {
+		return `\boxed{` + box + `}`
+	}
+	text = plainDigits(text)
+	if line := afterHashes(text, cutOff); len(countingNumbers(line)) > 0 {
+		return numberStated(line)
+	}
+	answer, after := statedAnswer(text, cutOff)
+	if len(numbers(answer)) > 0 && !retraction.MatchString(after) {
+		return numberStated(answer)
 	}
 	if cutOff {
-		text = lastGroup(statedAnswer, text)
+		return ""
 	}
-	if found := numbers(text); len(found) > 0 {
-		return found[len(found)-1].text
+	return lastNumber(text)
+}
+
+// afterHashes is the line that follows the last ####, unless that is a Markdown heading.
+func afterHashes(text string, cutOff bool) string {
+	i := strings.LastIndex(text, "####")
+	if i < 0 {
+		return ""
+	}
+	line, _, ended := strings.Cut(strings.TrimLeft(text[i+len("####"):], " \t\r\n"), "\n")
+	if hashHeading.MatchString(line) {
+		return ""
+	}
+	if cutOff && !ended {
+		return strings.TrimRight(line, "0123456789.,")
+	}
+	return line
+}
+
+// numberStated reads "12 apples in 3 boxes", "3 + 9 = 12" and "she has 12".
+func numberStated(answer string) string {
+	answer = answer[strings.LastIndex(answer, "=")+1:]
+	found := countingNumbers(answer)
+	if len(found) == 0 || !opensAnswer.MatchString(answer[:found[0].start]) {
+		return lastNumber(answer)
+	}
+	if goesOn.MatchString(answer[found[0].end:]) {
+		return ""
+	}
+	return found[0].alone(answer)
+}
+
+func lastNumber(text string) string {
+	for _, n := range slices.Backward(countingNumbers(text)) {
+		if !deniedBefore.MatchString(text[max(0, n.start-24):n.start]) {
+			return n.alone(text)
+		}
 	}
 	return ""
 }
 
+// alone is the number as it is written, with its unit, or "" if it is part of something larger.
+func (n number) alone(text string) string {
+	if formulaBefore.MatchString(text[max(0, n.start-32):n.start]) || formulaAfter.MatchString(nearby(text, n.end)) {
+		return ""
+	}
+	_, unit := n.unit(text)
+	return text[n.start:n.end] + unit
+}
+
 func sameNumber(answer, reference string) float64 {
-	got, ok := referenceNumber(answer)
-	want, known := referenceNumber(reference)
-	return credit(ok && known && got.Cmp(want) == 0)
+	want, ok := readQuantity(reference)
+	if !ok {
+		return 0
+	}
+	if box := Boxed(answer); box != "" {
+		return sameMaths(box, want.value.RatString()+` \text{`+want.unit+`}`)
+	}
+	got, ok := readQuantity(answer)
+	if !ok || !unitsAgree(got.unit, want.unit) {
+		return 0
+	}
+	return credit(got.value.Cmp(want.value) == 0 || got.share().Cmp(want.share()) == 0)
+}
+
+// share is the value with a percentage as a fraction.
+func (q quantity) share() *big.Rat {
+	if q.unit == "%" {
+		return new(big.Rat).Quo(q.value, big.NewRat(100, 1))
+	}
+	return q.value
 }

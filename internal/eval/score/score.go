@@ -1,9 +1,10 @@
 // Package score turns a reply into a number from 0 to 1: its quality against
 // reference answers or, where there are none, its agreement with the full cache's
-// reply. Of kvlab's packages it imports only experiment.
+// reply. Of kvlab's packages it imports only experiment and textfile.
 package score
 
 import (
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -12,8 +13,11 @@ import (
 	"kvlab/engine/experiment"
 )
 
-// Spec names a scorer, as "number" or "regex:PATTERN".
+// Spec names a scorer, as "number", "regex:PATTERN", "command:PROGRAM" or "judge:MODEL@URL".
 type Spec string
+
+// Perplexity marks an item whose reply is given. Its log-probabilities are scored, and not its text.
+const Perplexity Spec = "perplexity"
 
 // Reply is what a lane said.
 type Reply struct {
@@ -29,9 +33,12 @@ type Target struct {
 	References []string
 	// Classes are the labels to choose from, for longbench_class.
 	Classes []string
-	// Context is the prompt's text and Baseline the full cache's answer, for agreement.
-	Context, Baseline string
+	// Context is the prompt's text and Baseline the full cache's reply, for agreement.
+	Context  string
+	Baseline Reply
 }
+
+func (t Target) baselineText() string { return strings.TrimSpace(t.Baseline.Visible()) }
 
 // Outcome is a reply's score.
 type Outcome struct {
@@ -39,6 +46,8 @@ type Outcome struct {
 	// Answer is the part of the reply that was judged.
 	Answer string `json:"answer"`
 	CutOff bool   `json:"cut_off,omitempty"`
+	// Breakdown is why a scorer of agreement gave 0, if the reply broke down.
+	Breakdown string `json:"breakdown,omitempty"`
 }
 
 type scorer struct {
@@ -60,23 +69,24 @@ var scorers = map[string]scorer{
 	"contains":     {match: contains},
 	"contains_all": {match: contains, all: true},
 	"number":       {read: finalNumber, match: sameNumber},
-	"boxed":        {read: lastBox, match: sameMaths},
+	"boxed":        {read: finalMaths, match: sameMaths},
 	"choice":       {read: chosenLetter, match: sameLetter},
 	"regex":        {match: matchesPattern},
-	"f1":           {match: tokenF1},
-	"rouge_l":      {match: rougeL},
+	"f1":           {match: inAnyForm(tokenF1)},
+	"rouge_l":      {match: inAnyForm(rougeL)},
 
-	"ruler":                {match: substring, all: true},
-	"ruler_qa":             {match: substring},
-	"gsm8k":                {read: gsm8kAnswer, match: gsm8kMatch},
-	"longbench_f1":         {match: tokenF1},
-	"longbench_f1_line":    {read: firstLine, match: tokenF1},
-	"longbench_rouge":      {match: longBenchRouge},
-	"longbench_rouge_line": {read: firstLine, match: longBenchRouge},
-	"longbench_class":      {read: firstLine, judge: longBenchClass},
-	"longbench_number":     {match: longBenchNumber},
-	"longbench_code":       {read: firstCodeLine, match: editSimilarity, indented: true},
-	"longbench_v2":         {read: longBenchLetter, match: sameLetter},
+	"ruler":                      {match: substring, all: true},
+	"ruler_qa":                   {match: substring},
+	"gsm8k":                      {read: gsm8kAnswer, match: gsm8kMatch},
+	"longbench_f1":               {match: tokenF1},
+	"longbench_f1_line":          {read: firstLine, match: tokenF1},
+	"longbench_rouge":            {match: longBenchRouge},
+	"longbench_rouge_line":       {read: firstLine, match: longBenchRouge},
+	"longbench_class":            {read: firstLine, judge: longBenchClass},
+	"longbench_number":           {match: longBenchNumber},
+	"longbench_code":             {read: firstCodeLine, match: blockSimilarity, indented: true},
+	"longbench_code_levenshtein": {read: firstCodeLine, match: editSimilarity, indented: true},
+	"longbench_v2":               {read: longBenchLetter, match: sameLetter},
 
 	"agreement":       {judge: agreement, agreement: true},
 	"agreement_tool":  {judge: sameCalls, agreement: true},
@@ -88,17 +98,24 @@ var scorers = map[string]scorer{
 // Names lists the scorers.
 func Names() []string { return slices.Sorted(maps.Keys(scorers)) }
 
+// parts splits the spec at its first colon.
+func (s Spec) parts() (name, argument string, hasArgument bool) {
+	name, argument, hasArgument = strings.Cut(string(s), ":")
+	return strings.ToLower(strings.TrimSpace(name)), argument, hasArgument
+}
+
 func (s Spec) resolve() (scorer, error) {
-	name, pattern, hasPattern := strings.Cut(string(s), ":")
-	name = strings.ToLower(strings.TrimSpace(name))
+	name, pattern, hasPattern := s.parts()
 	found, ok := scorers[name]
 	switch {
+	case s.External():
+		return found, fmt.Errorf("scorer %s is outside kvlab, and was not opened", s)
 	case !ok:
-		return found, experiment.Unknown("scorer", name, Names())
+		return found, experiment.Unknown("scorer", name, append(Names(), "command", "judge"))
 	case !hasPattern:
 		return found, nil
 	case name != "regex":
-		return found, experiment.Invalidf("scorer %s takes nothing after a colon; only regex does", name)
+		return found, experiment.Invalidf("scorer %s takes nothing after a colon; only regex, command and judge do", name)
 	}
 	re, err := regexp.Compile(pattern)
 	if err != nil {
@@ -107,10 +124,25 @@ func (s Spec) resolve() (scorer, error) {
 	return scorer{read: func(text string, _ bool) string { return lastGroup(re, text) }, match: exact}, nil
 }
 
-// Check reports an unknown scorer or a bad pattern.
-func (s Spec) Check() error {
-	_, err := s.resolve()
+// Check reports an unknown scorer, or a fault in what follows its colon. It reads no file.
+func (s Spec) Check() (err error) {
+	switch name, argument, _ := s.parts(); name {
+	case "command":
+		_, err = splitCommand(argument)
+	case "judge":
+		_, err = parseJudge(argument, "")
+	default:
+		_, err = s.resolve()
+	}
 	return err
+}
+
+// NothingToAgree reports a scorer of agreement that finds nothing to hold a reply to
+// in the full cache's, so that any sound reply would agree.
+func (s Spec) NothingToAgree(t Target) bool {
+	found, _ := s.resolve()
+	const saysNothing = "\x00"
+	return found.agreement && found.judge(saysNothing, t) == 1
 }
 
 // Agreement reports whether the scorer compares with the full cache's reply. Such
@@ -124,7 +156,7 @@ func (s Spec) Agreement() bool {
 func (s Spec) CheckReference(reference string) error {
 	switch strings.ToLower(strings.TrimSpace(string(s))) {
 	case "number":
-		if _, ok := referenceNumber(reference); !ok {
+		if _, ok := readQuantity(reference); !ok {
 			return experiment.Invalidf("the answer %.40q is not one number; correct it, or choose another scorer", reference)
 		}
 	case "choice", "longbench_v2":
@@ -155,8 +187,13 @@ func (s Spec) Score(r Reply, t Target) (Outcome, error) {
 	if !found.indented {
 		out.Answer = strings.TrimSpace(out.Answer)
 	}
+	if found.agreement {
+		out.Breakdown = Breakdown(r, t.Baseline)
+	}
+	if out.Breakdown != "" {
+		return out, nil
+	}
 	if found.judge != nil {
-		t.Baseline = strings.TrimSpace(t.Baseline)
 		out.Score = found.judge(out.Answer, t)
 		return out, nil
 	}

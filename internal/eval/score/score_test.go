@@ -35,7 +35,7 @@ var examples = map[Spec][]example{
 		{`\boxed{-2, 1}`, "1,-2", 1}, {`\boxed{\{1,2\}}`, `\{2,1\}`, 1}, {`\boxed{x = 5}`, "5", 1}, {`\boxed{90^\circ}`, "90", 1},
 		{`\boxed{5 \text{ cm}}`, "5", 1}, {`\boxed{10,\!080}`, "10080", 1}, {`\boxed{(x+1)^2}`, "x^2+2x+1", 1}, {`\boxed{x+1}`, "y+1", 0},
 		{`\boxed{1\frac{1}{2}}`, "1.5", 1}, {`\boxed{\sqrt{-4}}`, "2i", 1}, {`\boxed{-2^2}`, "4", 0}, {`\boxed{\text{Evelyn}}`, "evelyn", 1},
-		{`\boxed{\text{stop}}`, "pots", 0}, {`\boxed{1} no, \boxed{2}`, "2", 1}, {`\boxed{2} or \boxed{3`, "2", 1}, {"2", "2", 0},
+		{`\boxed{\text{stop}}`, "pots", 0}, {`\boxed{1} no, \boxed{2}`, "2", 1}, {`\boxed{2} or \boxed{3`, "2", 1}, {"2", "2", 1},
 		{`$\boxed 4$`, `so $\boxed{4}$.`, 1}, {`\boxed{1/0}`, "2/0", 0}, {`\boxed{\text{(C)}}`, "C", 1},
 	},
 	"choice": {
@@ -54,7 +54,7 @@ var examples = map[Spec][]example{
 	"longbench_number":  {{"Paragraph 3, not 13", "Paragraph 3", 0.5}, {"none", "3", 0}},
 	"longbench_v2":      {{"**The correct answer is (B)**", "B", 1}, {"B", "B", 0}},
 	// These figures are those of the Python packages fuzzywuzzy and rouge.
-	"longbench_code": {{"```go\n// add\nreturn x + 1\nmore", "return x+1", 0.91}, {"    total += price", "total = total + price", 0.77}},
+	"longbench_code_levenshtein": {{"```go\n// add\nreturn x + 1\nmore", "return x+1", 0.91}, {"    total += price", "total = total + price", 0.77}},
 	"longbench_rouge": {
 		{"the cat sat on the mat", "the cat lay on the mat", 0.8}, {"b a c a b. c c d", "a b c. d c a b", 0.75},
 		{"The mill closed. The town lost its jobs. People left the town.", "The town lost jobs when the mill closed. People left.", 0.9},
@@ -86,7 +86,7 @@ func TestThinkingAndCutOff(t *testing.T) {
 		{Reply{Text: "3 + 4 = 7, and then", CutOff: true}, ""},
 		{Reply{Text: "#### 12", CutOff: true}, ""},
 		{Reply{Text: "The answer is 12. Next, 5 more", CutOff: true}, "12"},
-		{Reply{Text: `\boxed{12} and 5`, CutOff: true}, "12"},
+		{Reply{Text: `\boxed{12} and 5`, CutOff: true}, `\boxed{12}`},
 	} {
 		got, err := Spec("number").Score(c.reply, Target{References: []string{"9"}})
 		if err != nil || got.Answer != c.want || got.CutOff != c.reply.CutOff {
@@ -122,7 +122,7 @@ func TestAgreement(t *testing.T) {
 		{"agreement", "Hello there.", "Good day.", 1},
 		{"agreement_text", "Hello there.", "Good day.", 0},
 	} {
-		got, err := c.spec.Score(Reply{Text: c.reply}, Target{Context: context, Baseline: c.baseline})
+		got, err := c.spec.Score(Reply{Text: c.reply}, Target{Context: context, Baseline: Reply{Text: c.baseline}})
 		if err != nil || got.Score != c.want || !c.spec.Agreement() {
 			t.Errorf("%s of %q with %q is %g, %v; want %g", c.spec, c.reply, c.baseline, got.Score, err, c.want)
 		}
@@ -150,7 +150,7 @@ func FuzzScore(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, reference string, cutOff bool) {
 		reply := Reply{Text: text, CutOff: cutOff}
 		for _, name := range Names() {
-			got, err := Spec(name).Score(reply, Target{References: []string{reference}, Context: reference, Baseline: reply.Visible()})
+			got, err := Spec(name).Score(reply, Target{References: []string{reference}, Context: reference, Baseline: reply})
 			if err != nil || !(got.Score >= 0 && got.Score <= 1) || Spec(name).Agreement() && got.Score != 1 {
 				t.Errorf("%s gives %+v, %v; a score lies in [0, 1], and a reply agrees with itself", name, got, err)
 			}

@@ -11,9 +11,9 @@ import (
 )
 
 // fold removes what never makes an answer wrong: letter case, the Unicode form and
-// the amount of white space.
+// the amount of white space. A power stays one, so that 10² is not 102.
 func fold(text string) string {
-	return strings.Join(strings.Fields(strings.ToLower(norm.NFKC.String(text))), " ")
+	return strings.Join(strings.Fields(strings.ToLower(norm.NFKC.String(superscript.ReplaceAllString(text, "^$0")))), " ")
 }
 
 func exact(answer, reference string) float64 {
@@ -25,13 +25,12 @@ func exact(answer, reference string) float64 {
 
 // contains looks for the reference as whole words, or by value if it is a number.
 func contains(answer, reference string) float64 {
-	if want, ok := plainNumber(reference); ok {
+	if want, ok := plainNumber(narrow(reference)); ok {
+		answer = narrow(answer)
 		if want.IsInt() && !strings.Contains(reference, "/") {
 			answer = strings.ReplaceAll(answer, "/", " ") // a slash also parts two ids
 		}
-		return credit(slices.ContainsFunc(numbers(answer), func(n number) bool {
-			return !n.inWord && n.value.Cmp(want) == 0
-		}))
+		return credit(slices.ContainsFunc(countingNumbers(answer), func(n number) bool { return n.value.Cmp(want) == 0 }))
 	}
 	return credit(hasWords(fold(answer), fold(reference)))
 }
@@ -85,6 +84,13 @@ func words(text string) []string {
 	return strings.Fields(b.String())
 }
 
+// inAnyForm makes a comparison of words blind to the width of characters, and to how accents are stored.
+func inAnyForm(match func(answer, reference string) float64) func(answer, reference string) float64 {
+	return func(answer, reference string) float64 {
+		return match(norm.NFC.String(narrow(answer)), norm.NFC.String(narrow(reference)))
+	}
+}
+
 func tokenF1(answer, reference string) float64 {
 	article := func(w string) bool { return w == "a" || w == "an" || w == "the" }
 	got, want := slices.DeleteFunc(words(answer), article), slices.DeleteFunc(words(reference), article)
@@ -135,36 +141,4 @@ func extendCommon[T comparable](row []int, x T, b []T) {
 		}
 		diagonal = above
 	}
-}
-
-// letterForms are the ways to give a choice, from the most deliberate down. A bare
-// "A" or "I" inside a sentence is a word, so none of them takes that.
-var letterForms = []*regexp.Regexp{
-	regexp.MustCompile(`\\boxed\{(?:\\text\{)?\(?([A-J])\)?\}`),
-	regexp.MustCompile(`(?i:answer)(?i: is| would be)?\s*:?\s*(?i:option |choice )?\(?([B-H]\b|[A-J](?:[).,:;\n]|\s*$| because| -))`),
-	regexp.MustCompile(`^\s*\(?([A-J](?:[).:\n]|\s*$)|[a-j](?:\)|\.?\s*$))`),
-	regexp.MustCompile(`(?i:option|choice) \(?([A-J])\b`),
-	regexp.MustCompile(`\(([A-J])\)`),
-}
-
-func chosenLetter(text string, _ bool) string {
-	text = strings.ReplaceAll(text, "*", "")
-	for _, form := range letterForms {
-		if found := lastGroup(form, text); found != "" {
-			return strings.ToUpper(found[:1])
-		}
-	}
-	return ""
-}
-
-func referenceLetter(reference string) string {
-	letter := strings.ToUpper(strings.Trim(reference, "(). \t\n"))
-	if len(letter) != 1 || letter < "A" || letter > "J" {
-		return ""
-	}
-	return letter
-}
-
-func sameLetter(answer, reference string) float64 {
-	return credit(answer == referenceLetter(reference))
 }

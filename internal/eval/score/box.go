@@ -1,0 +1,139 @@
+package score
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var boxOpening = regexp.MustCompile(`\\(?:boxed|fbox|framebox)\s*`)
+
+// box is one \boxed{} and its place in a text.
+type box struct {
+	content    string
+	start, end int
+}
+
+// lastBoxes finds the last few boxes that are complete and not empty, the last one first.
+func lastBoxes(text string) []box {
+	const most = 16
+	var boxes []box
+	for _, m := range slices.Backward(boxOpening.FindAllStringIndex(text, -1)) {
+		rest := text[m[1]:]
+		content, length := "", 0
+		if strings.HasPrefix(rest, "{") {
+			length = closing(rest) + 1
+			content = rest[1:max(1, length-1)]
+		} else if bare, _, ended := strings.Cut(rest, "$"); ended && text[m[1]-1] == ' ' {
+			content, length = bare, len(bare)
+		}
+		if strings.TrimSpace(content) != "" {
+			boxes = append(boxes, box{strings.TrimSpace(content), m[0], m[1] + length})
+		}
+		if len(boxes) == most {
+			break
+		}
+		text = text[:m[0]]
+	}
+	return boxes
+}
+
+// Boxed returns the content of the last complete \boxed{}, or "" if there is none.
+func Boxed(text string) string {
+	if boxes := lastBoxes(text); len(boxes) > 0 {
+		return boxes[0].content
+	}
+	return ""
+}
+
+// closing is the index of the brace that closes the first one, or -1.
+func closing(text string) int {
+	depth := 0
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
+		case '\\':
+			i++
+		case '{':
+			depth++
+		case '}':
+			depth--
+			if depth == 0 {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+var (
+	// Boxes are parts of one answer if the text between them lists them, and concludes nothing.
+	listsBoxes    = regexp.MustCompile(`\b(?:and|or)\b|[,;和或、]|^(?:[\s$*-]|\\[\[\]()]|\\q?quad|\w\s*=)*$`)
+	concludesBox  = regexp.MustCompile(`(?i)[.!?。]\s|\b(?:so|thus|therefore|hence|then|no|not|but|answer|giv\w+|get|which|finally|rather|mean)\b|Rightarrow|implies|所以`)
+	offersAnother = regexp.MustCompile(`\bor\b|或`)
+	scaleAfterBox = regexp.MustCompile(`^(?:[ $]|\\\)|\\text\{)*(` + scaleWords + `)`)
+)
+
+// finalBoxes is the last box, with those that are listed beside it. It is "" if the
+// reply takes that back and states another answer.
+func finalBoxes(text string, cutOff bool) string {
+	const longestGap = 60
+	boxes := lastBoxes(text)
+	if len(boxes) == 0 {
+		return ""
+	}
+	after := text[boxes[0].end:]
+	if corrected, _ := statedAnswer(secondThoughts(after), cutOff); strings.ContainsAny(corrected, "0123456789") {
+		return ""
+	}
+	answer, listed := boxes[0].content, []string{boxes[0].content}
+	if m := scaleAfterBox.FindStringSubmatch(after); m != nil {
+		answer += " " + m[1]
+	}
+	for i, earlier := range boxes[1:] {
+		gap := text[earlier.end:boxes[i].start]
+		if len(gap) > longestGap || !listsBoxes.MatchString(gap) || concludesBox.MatchString(gap) || retraction.MatchString(gap) {
+			break
+		}
+		if slices.ContainsFunc(listed, func(other string) bool { return sameMaths(earlier.content, other) == 1 }) {
+			continue
+		}
+		separator := ", "
+		if offersAnother.MatchString(gap) {
+			separator = " or "
+		}
+		answer, listed = earlier.content+separator+answer, append(listed, earlier.content)
+	}
+	return answer
+}
+
+var (
+	// conclusion is a last sentence such as "So the area is 12."
+	conclusion = regexp.MustCompile(`(?i)(?:^|[.\n]\s*)(?:so|thus|therefore|hence),? (?:[^.\n]*\b(?:is|are|equals|get) )?((?:[^.\n]|\.\d)+)\.?\s*$`)
+	leadIn     = regexp.MustCompile(`^(?:[A-Za-z']+,? )*(?:is|are|equals|exactly) `)
+	proseWord  = regexp.MustCompile(`(?:^|[^\\A-Za-z{])[A-Za-z]{4,}\s`)
+)
+
+// finalMaths takes the last boxes, else an answer that is stated as such, else a
+// closing conclusion, else a reply that is a formula and nothing more.
+func finalMaths(text string, cutOff bool) string {
+	if boxes := finalBoxes(text, cutOff); boxes != "" {
+		return boxes
+	}
+	text = strings.TrimSpace(narrow(text))
+	answer, after := statedAnswer(text, cutOff)
+	switch {
+	case answer != "" && retraction.MatchString(after):
+		return ""
+	case answer != "" && !doubt.MatchString(answer):
+		return leadIn.ReplaceAllString(answer, "")
+	case answer != "" || cutOff:
+		return answer
+	}
+	if m := conclusion.FindStringSubmatch(text); m != nil && !doubt.MatchString(m[0]) {
+		return strings.ReplaceAll(m[1], "**", "")
+	}
+	if len(text) > maxMaths || proseWord.MatchString(text) {
+		return ""
+	}
+	return strings.Trim(text, "*")
+}
