@@ -51,8 +51,10 @@ func (s Spec) validateInput() error {
 	}
 	chat := len(s.Messages) > 0 || len(s.Turns) > 0 || len(s.Tools) > 0 || len(s.Template) > 0
 	switch {
-	case (s.Context == "") != (s.Question == ""):
+	case s.Context != "" && s.Question == "", s.Question != "" && s.Context == "" && len(s.Messages) == 0:
 		return Invalidf("context and question go together; give both, or use prompt")
+	case s.Question != "" && len(s.Messages) > 0 && len(s.Turns) > 0:
+		return Invalidf("a question cannot stand between messages and turns; make it the first turn")
 	case len(given) > 1:
 		return Invalidf("the experiment has both %s; keep one", strings.Join(given, " and "))
 	case len(given) == 0 && len(s.Turns) == 0:

@@ -7,9 +7,9 @@ import (
 
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/engine/internal/task"
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
-	"kvlab/internal/eval/task"
 )
 
 // Limits of a Spec.

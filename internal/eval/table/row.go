@@ -23,6 +23,13 @@ type Row struct {
 	Semicolons bool
 }
 
+// Add gives the row another column, unless it has that one.
+func (r *Row) Add(column string, cell Cell) {
+	if !slices.Contains(r.Columns, column) {
+		r.Columns, r.Cells = append(r.Columns, column), append(r.Cells, cell)
+	}
+}
+
 // Cell is one value. Null and a missing value are empty text.
 type Cell struct {
 	Text string
@@ -53,11 +60,17 @@ func (r Row) Get(column string) (Cell, bool) {
 
 // Field returns a value of a cell that holds an object, and whether it has that key.
 func (c Cell) Field(key string) (Cell, bool) {
+	object, _ := c.Object()
+	return object.Get(key)
+}
+
+// Object returns the keys and values of a cell that holds an object.
+func (c Cell) Object() (Row, bool) {
 	object, err := new(objectParser).parse(c.Text)
 	if err != nil {
-		return Cell{}, false
+		return Row{}, false
 	}
-	return object.Get(key)
+	return object, true
 }
 
 // Errorf returns an InputError at the row's line.
@@ -86,11 +99,15 @@ func (c Cell) Key() string {
 // a decimal one: 0.5, "0,5", 50%, true or false. It does not check the range.
 func (c Cell) Share() (float64, bool) {
 	text := strings.ToLower(strings.Trim(strings.TrimSpace(c.Text), "'"))
-	if text == "true" || text == "false" {
-		return map[string]float64{"true": 1}[text], true
+	switch text {
+	case "true":
+		return 1, true
+	case "false":
+		return 0, true
 	}
 	text, percent := strings.CutSuffix(strings.Replace(strings.Replace(text, ",", ".", 1), "−", "-", 1), "%")
-	if text = strings.TrimSpace(text); percent {
+	text = strings.TrimSpace(text)
+	if percent {
 		text += "e-2" // dividing would make 33.3% differ from 0.333
 	}
 	v, err := strconv.ParseFloat(text, 64)
@@ -121,7 +138,8 @@ type Faults struct {
 
 // Add records a fault.
 func (f *Faults) Add(err error) {
-	if f.count++; f.count <= maxListed {
+	f.count++
+	if f.count <= maxListed {
 		f.listed = append(f.listed, err.Error())
 	}
 }

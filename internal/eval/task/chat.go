@@ -1,26 +1,45 @@
 package task
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"slices"
 	"strings"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/eval/table"
 )
 
-const assistant = "assistant"
+const (
+	roleUser      = "user"
+	roleAssistant = "assistant"
+	roleTool      = "tool"
+)
+
+// chatCell finds a row's messages, in a column of their own or in the place of a prompt.
+func (r *record) chatCell() (cell table.Cell, isChatRow bool) {
+	named := r.given("prompt") || r.given("question")
+	logged := r.part("messages")
+	// Beside a request's input, a conversation that is no list is the id of one.
+	if _, isList := logged.List(); !named && (isList || !r.part("turns").Empty()) {
+		return logged, true
+	}
+	for _, part := range []string{"prompt", "question"} {
+		if cell := r.part(part); (!named || r.given(part)) && isChat(cell) {
+			return cell, true
+		}
+	}
+	_, isRequest := r.row.Get("model")
+	return logged, !named && !logged.Empty() && (!isRequest || r.part("question").Empty())
+}
 
 // chat reads logged messages, and turns that the model is to answer one by one.
-func (r *record) chat(it *Item) {
+func (r *record) chat(it *Item, logged table.Cell) {
 	in := &it.Input
-	in.Messages, in.Turns, in.Tools = r.messages("messages"), r.messages("turns"), r.tools()
-	if system := r.text("system"); system != "" {
+	in.Messages, in.Turns, in.Tools = r.messages("messages", logged), r.messages("turns", r.part("turns")), r.tools()
+	if system := r.system(); system != "" {
 		in.Messages = slices.Insert(in.Messages, 0, experiment.Message{Role: "system", Content: system})
 	}
 	all := slices.Concat(in.Messages, in.Turns)
-	first := slices.IndexFunc(all, func(m experiment.Message) bool { return m.Role == "user" })
+	first := slices.IndexFunc(all, func(m experiment.Message) bool { return m.Role == roleUser })
 	if first < 0 {
 		var roles []string
 		for _, m := range all {
@@ -29,32 +48,32 @@ func (r *record) chat(it *Item) {
 		r.failf("the chat has no message with the role user, only %.80q; add one", slices.Compact(roles))
 		return
 	}
-	if n := len(in.Messages); len(in.Turns) > 0 && n > 0 && in.Messages[n-1].Role == "user" {
+	if n := len(in.Messages); len(in.Turns) > 0 && n > 0 && in.Messages[n-1].Role == roleUser {
 		in.Messages, in.Turns = all[:n-1], all[n-1:] // it gets a reply too
 	}
-	var logged [][]string
+	var replies [][]string
 	if last := len(in.Messages) - 1; word(r.Turns) == "all" {
 		// A greeting before the first user message is no reply.
 		in.Messages, in.Turns, in.AnswerTurns = all[:first], all[first:], true
-		logged = loggedReplies(in.Turns)
-	} else if len(in.Turns) == 0 && last >= 0 && in.Messages[last].Role == assistant {
-		logged = loggedReplies(in.Messages[last:])
+		replies = loggedReplies(in.Turns)
+	} else if len(in.Turns) == 0 && last >= 0 && in.Messages[last].Role == roleAssistant {
+		replies = loggedReplies(in.Messages[last:])
 		in.Messages = in.Messages[:last]
 	}
+	it.References = r.turnAnswers(replyCount(*in))
 	// A logged reply is one of many good ones, so it is a reference only on request.
-	if it.References = r.turnAnswers(replyCount(*in)); it.References == nil && r.Scorer != "" && !r.Scorer.Agreement() {
-		if slices.ContainsFunc(logged, func(reply []string) bool { return reply != nil }) {
-			it.References = append(logged, make([][]string, max(0, replyCount(*in)-len(logged)))...)
-		}
+	needsAnswers := r.Scorer != "" && !r.Scorer.Agreement() && !r.Scorer.External()
+	if it.References == nil && needsAnswers && slices.ContainsFunc(replies, func(reply []string) bool { return reply != nil }) {
+		it.References = append(replies, make([][]string, max(0, replyCount(*in)-len(replies)))...)
 	}
 }
 
 // loggedReplies has the text of each reply, or nil for one that only calls a tool.
 func loggedReplies(messages []experiment.Message) (replies [][]string) {
 	for _, m := range messages {
-		if m.Role == assistant && m.Content != "" {
+		if m.Role == roleAssistant && m.Content != "" {
 			replies = append(replies, []string{m.Content})
-		} else if m.Role == assistant {
+		} else if m.Role == roleAssistant {
 			replies = append(replies, nil)
 		}
 	}
@@ -66,18 +85,21 @@ func replyCount(in experiment.Spec) (n int) {
 	if len(in.Turns) == 0 {
 		return 1
 	}
-	for i, m := range in.Turns {
-		last := i == len(in.Turns)-1
-		switch {
-		case m.Role == assistant:
-			if in.AnswerTurns {
-				n++
-			}
-		case last, m.Role == "user" && in.Turns[i+1].Role == "user":
+	for i := range in.Turns {
+		if repliesAt(in, i) {
 			n++
 		}
 	}
 	return n
+}
+
+// repliesAt reports whether the model replies after a turn or, if that is a logged reply, in its place.
+func repliesAt(in experiment.Spec, turn int) bool {
+	role := in.Turns[turn].Role
+	if role == roleAssistant {
+		return in.AnswerTurns
+	}
+	return turn == len(in.Turns)-1 || role == roleUser && in.Turns[turn+1].Role == roleUser
 }
 
 // turnAnswers takes a list as one answer for each reply, and a lone answer as the last one's.
@@ -101,40 +123,12 @@ func (r *record) turnAnswers(replies int) [][]string {
 	return references
 }
 
-// shareGPTRoles are the roles of logs written as {"from": ..., "value": ...}.
-var shareGPTRoles = map[string]string{"human": "user", "gpt": assistant}
-
-func (r *record) messages(part string) []experiment.Message {
-	cell := r.part(part)
-	items, ok := cell.List()
-	if !ok && !cell.Empty() {
-		r.failf(`%s must be a list, such as [{"role": "user", "content": "Hello"}]; if the column means something else, set columns: {%[1]s: ""}`, part)
+// hideQuestion takes a chat's last user message out as its question, so that eviction
+// runs before it is read. It reports whether the input then has a hidden question.
+func hideQuestion(in *experiment.Spec) bool {
+	last := len(in.Messages) - 1
+	if last > 0 && len(in.Turns) == 0 && in.Messages[last].Role == roleUser && strings.TrimSpace(in.Messages[last].Content) != "" {
+		in.Messages, in.Question = in.Messages[:last], in.Messages[last].Content
 	}
-	var messages []experiment.Message
-	for i, item := range items {
-		m := experiment.Message{Role: "user", Content: item.Text}
-		var shared struct{ From, Value string }
-		if item.JSON && json.Unmarshal([]byte(item.Text), &shared) == nil && shared.From != "" && shared.Value != "" {
-			m = experiment.Message{Role: cmp.Or(shareGPTRoles[word(shared.From)], word(shared.From)), Content: shared.Value}
-		} else if item.JSON {
-			if err := json.Unmarshal([]byte(item.Text), &m); err != nil {
-				r.failf("message %d: %v", i+1, err)
-			}
-		}
-		messages = append(messages, m)
-	}
-	return messages
-}
-
-func (r *record) tools() json.RawMessage {
-	cell := r.part("tools")
-	items, ok := cell.List()
-	if !ok && !cell.Empty() {
-		r.failf("tools must be a JSON list of tool definitions")
-	}
-	var compact bytes.Buffer
-	if len(items) > 0 && json.Compact(&compact, []byte("["+strings.Join(texts(items), ",")+"]")) != nil {
-		r.failf("each of tools must be a tool's definition, in JSON")
-	}
-	return compact.Bytes()
+	return in.Question != ""
 }

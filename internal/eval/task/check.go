@@ -12,17 +12,17 @@ import (
 )
 
 var (
-	commonSettings    = []string{"name", "kind", "items", "scorer", "max_tokens", "question"}
-	generatorSettings = []string{"seed", "length"}
-	fileSettings      = []string{"file", "columns", "template", "tags", "turns", "raw", "truncate", "decimal", "bad_rows"}
+	commonSettings = []string{"name", "kind", "items", "scorer", "max_tokens", "question", "stop", "rubric", "timeout"}
+	// A study hands its max_tokens to every task, so perplexity takes that, though it has no use for it.
+	perplexitySettings = []string{"name", "kind", "items", "max_tokens", "file", "length", "prefill", "columns", "template", "tags", "bad_rows"}
+	generatorSettings  = []string{"seed", "length"}
+	fileSettings       = []string{"file", "columns", "template", "tags", "turns", "raw", "truncate", "decimal", "bad_rows"}
 )
 
 // Check reports all that is wrong with the spec and needs no file or model to see.
 func (s Spec) Check() error {
-	err := cmp.Or(s.checkKind(), s.checkRanges(), s.checkWords(), s.checkParts())
-	if err == nil && s.Scorer != "" {
-		err = s.Scorer.Check()
-	}
+	err := cmp.Or(s.checkKind(), s.checkRanges(), s.checkWords(), s.checkParts(), s.checkScorer(),
+		experiment.Spec{Prompt: "any", Stop: s.Stop}.Validate())
 	if err != nil {
 		return fmt.Errorf("task %s: %w", s.Label(), err)
 	}
@@ -33,26 +33,31 @@ func (s Spec) Check() error {
 func (s Spec) checkKind() error {
 	g, generated := generators[s.kind()]
 	_, format := formats[s.kind()]
-	allowed := fileSettings
+	allowed := slices.Concat(fileSettings, commonSettings)
 	switch {
 	case generated:
-		allowed = slices.Concat(generatorSettings, g.settings)
+		allowed = slices.Concat(generatorSettings, g.settings, commonSettings)
+	case s.kind() == kindPerplexity && s.File != "":
+		allowed = perplexitySettings
 	case s.Kind == "" && s.File == "":
 		return experiment.Invalidf("give a file, or a kind: %s", strings.Join(Kinds(), ", "))
-	case s.Kind != "" && !format:
+	case s.Kind != "" && !format && s.kind() != kindPerplexity:
 		return experiment.Unknown("kind", s.Kind, Kinds())
 	case s.File == "" && s.kind() != kindGSM8K:
 		return experiment.Invalidf("kind %s is read from a file; add file: PATH", s.kind())
 	}
 	var given map[string]json.RawMessage
 	data, err := json.Marshal(s)
-	if err = cmp.Or(err, json.Unmarshal(data, &given)); err != nil {
+	if err := cmp.Or(err, json.Unmarshal(data, &given)); err != nil {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if !slices.Contains(allowed, key) && !slices.Contains(commonSettings, key) {
+		if !slices.Contains(allowed, key) {
 			return experiment.Invalidf("%s does not apply to %s; remove it, or use %s", key, cmp.Or(s.kind(), "a file"), strings.Join(allowed, ", "))
 		}
+	}
+	if s.kind() == kindPerplexity {
+		return s.checkPassages()
 	}
 	if generated {
 		return s.withDefaults(g.defaults).checkCounts()
@@ -94,7 +99,7 @@ func (s Spec) checkRanges() error {
 		{"length", s.Length, 1, MaxLength}, {"depth", s.Depth, 0, 100}, {"truncate", set(s.Truncate), 8, MaxLength},
 		{"digits", set(s.Digits), 4, 18}, {"keys", set(s.Keys), 1, 64}, {"values", set(s.Values), 1, 32},
 		{"queries", set(s.Queries), 1, 32}, {"hops", set(s.Hops), 1, 200}, {"chains", set(s.Chains), 1, 32},
-		{"copies", set(s.Copies), 1, 16},
+		{"copies", set(s.Copies), 1, 16}, {"prefill", set(s.Prefill), 1, MaxLength},
 	} {
 		for _, v := range r.values {
 			if v < r.low || v > r.high {

@@ -98,7 +98,6 @@ func TestIDsAndIndexesThatBecameFloatsStayTheSame(t *testing.T) {
 func TestBadRowsAreNamedByLine(t *testing.T) {
 	for _, c := range [][3]string{
 		{"", "id,prompt\n1,a\n1,b\n", `line 3: id "1" is that of line 2`},
-		{"", "prompt\na\nb\na\n", "line 4: the row repeats the input of line 2"},
 		{"", "prompt,answer\na,1\n,2\nc,\n", "2 faults:\n  line 3: the row has no prompt"},
 		{"", "prompt,answer\na,1\nb,\n", "line 3: the row has no answer"},
 		{"", "prompt,answer\na,\nb,1\n", "line 3: the row has an answer, and line 2 has none"},
@@ -119,7 +118,7 @@ func TestBadRowsAreNamedByLine(t *testing.T) {
 }
 
 func TestSkippedRowsAreNoted(t *testing.T) {
-	env, notes := withFile(t, "prompt\na\na\nb\nc\n"), ""
+	env, notes := withFile(t, "id,prompt\n1,a\n1,x\n2,b\n3,c\n"), ""
 	env.Note = func(note string) { notes += note }
 	if items := mustRead(t, "{file: data, bad_rows: skip, items: 2}", env); len(items) != 2 || items[1].Input.Prompt != "b" || !strings.Contains(notes, "skipped line 3") {
 		t.Errorf("got %+v and the notes %q", items, notes)

@@ -2,7 +2,9 @@ package task
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"kvlab/engine/experiment"
@@ -19,36 +21,55 @@ var formats = map[string]format{
 	"file":         ownFormat,
 	kindGSM8K:      gsm8k,
 	"math":         boxedMaths,
+	"ruler":        ruler,
 	"longbench":    longBench,
 	"longbench_v2": longBenchV2,
 }
 
-// chooseFormat knows a benchmark by its first row, unless the task says what the file is.
-func (s Spec) chooseFormat(row table.Row) format {
+// chooseFormat knows a benchmark by its first rows, unless the task says what the file is.
+func (s Spec) chooseFormat(sample []table.Row) format {
 	has := func(columns ...string) bool {
-		return !slices.ContainsFunc(columns, func(c string) bool { return !slices.Contains(row.Columns, c) })
+		return len(sample) > 0 && !slices.ContainsFunc(columns, func(c string) bool { return !slices.Contains(sample[0].Columns, c) })
 	}
-	answer, _ := row.Get("answer")
-	solution, _ := row.Get("solution")
+	anyCell := func(column string, test func(text string) bool) bool {
+		return slices.ContainsFunc(sample, func(row table.Row) bool {
+			cell, _ := row.Get(column)
+			return test(cell.Text)
+		})
+	}
+	isBoxed := func(text string) bool { return score.Boxed(text) != "" }
+	asksMaths := (has("problem") || has("question")) && !has("choices") && !has("options")
 	kind := "file"
 	switch {
 	case has("context", "question", "choice_a", "choice_d"):
 		kind = "longbench_v2"
 	case has("context", "input", "answers", "dataset", "all_classes"):
 		kind = "longbench"
-	case has("problem") && score.Boxed(solution.Text) != "":
-		kind = "math"
-	case has("question") && strings.Contains(answer.Text, "\n#### "):
+	case has("input", "outputs") || has("context", "question", "answer_prefix", "answer", "task", "max_new_tokens"):
+		kind = "ruler"
+	case has("question") && anyCell("answer", func(text string) bool { return strings.Contains(text, "\n#### ") }):
 		kind = kindGSM8K
+	case asksMaths && (anyCell("solution", isBoxed) || anyCell("answer", isBoxed)):
+		kind = "math"
+	case asksMaths && has("problem", "answer") && anyCell("answer", mathsSign.MatchString) && !anyCell("answer", isProse):
+		kind = "math"
 	}
 	return formats[cmp.Or(s.kind(), kind)]
 }
 
+var (
+	mathsSign = regexp.MustCompile(`[\d\\]`)
+	twoWords  = regexp.MustCompile(`\pL{3} \pL{2}|\pL{2} \pL{3}`)
+)
+
+func isProse(answer string) bool {
+	return !strings.Contains(answer, `\`) && twoWords.MatchString(answer)
+}
+
 // ownFormat reads a user's file: a chat, or a prompt, or a context with a question.
 func ownFormat(r *record, it *Item) {
-	hasChat := !r.part("messages").Empty() || !r.part("turns").Empty()
-	if hasChat && !r.given("prompt") && !r.given("question") {
-		r.chat(it)
+	if logged, isChatRow := r.chatCell(); isChatRow {
+		r.chat(it, logged)
 	} else {
 		answers, after := r.answers(r.part("answer")), ""
 		if cell := r.part("choices"); !cell.Empty() {
@@ -62,7 +83,8 @@ func ownFormat(r *record, it *Item) {
 		r.ask(it, after)
 		it.setAnswers(answers)
 	}
-	if it.Scorer = cmp.Or(it.Scorer, "contains"); len(it.References) == 0 {
+	it.Scorer = cmp.Or(it.Scorer, "contains")
+	if len(it.References) == 0 {
 		it.Scorer = "agreement"
 	}
 }
@@ -84,7 +106,7 @@ func (r *record) ask(it *Item, after string) {
 		r.failf("the row has no prompt, question or messages; fill it in, or name its column with columns: {prompt: NAME}. The columns are %.300s",
 			strings.Join(r.row.Columns, ", "))
 	}
-	switch system := r.text("system"); {
+	switch system := r.system(); {
 	case system != "" && context != "" && !r.seen():
 		// Only context and question can be told apart, and they share one message.
 		it.Input.Context, it.Input.Question = system+"\n\n"+context, question+after
@@ -105,7 +127,7 @@ func (r *record) contextAndQuestion() (context, question string) {
 	context, question, prompt := r.text("context"), r.text("question"), r.text("prompt")
 	if _, alpaca := r.row.Get("instruction"); alpaca && context == "" && !r.given("context") && !r.given("question") && !r.claimed("input") {
 		// Beside an instruction, input is what it works on.
-		input, _ := r.row.Get("input")
+		input, _ := r.get("input")
 		context = input.Text
 	}
 	switch {
@@ -136,8 +158,41 @@ func gsm8k(r *record, it *Item) {
 // boxedMaths reads MATH and its like: an answer, or a solution with the answer in a box.
 func boxedMaths(r *record, it *Item) {
 	r.ask(it, "\nWork step by step, and put the final answer in \\boxed{}.")
-	solution, _ := r.row.Get("solution")
-	answer := r.text("answer")
-	it.setAnswers(texts([]table.Cell{{Text: cmp.Or(score.Boxed(answer), answer, score.Boxed(solution.Text))}}))
+	solution, _ := r.get("solution")
+	answers := r.answers(r.part("answer"))
+	for i, answer := range answers {
+		answers[i] = cmp.Or(score.Boxed(answer), answer)
+	}
+	if box := score.Boxed(solution.Text); len(answers) == 0 && box != "" {
+		answers = []string{box}
+	}
+	it.setAnswers(answers)
 	it.Scorer, it.Input.MaxTokens = "boxed", 1024
 }
+
+// ruler reads the files of RULER (arXiv 2404.06654). Its tasks want all of their
+// answers, but for those of question answering, where any one will do.
+func ruler(r *record, it *Item) {
+	r.ask(it, "")
+	answers, found := r.get("outputs")
+	if !found || r.given("answer") {
+		answers = r.part("answer")
+	}
+	if outputs, isList := answers.List(); isList {
+		it.setAnswers(texts(outputs))
+	} else {
+		it.setAnswers(r.answers(answers))
+	}
+	name, _ := r.get("task")
+	it.Scorer, it.Input.MaxTokens = "ruler", 128
+	if strings.HasPrefix(name.Text, "qa") || rulerQuestions.MatchString(r.File) || strings.Contains(it.Text(), "based on the given documents") {
+		it.Scorer = "ruler_qa"
+	}
+	limit, _ := r.get("max_new_tokens")
+	if tokens, err := strconv.Atoi(limit.Key()); err == nil {
+		it.Input.MaxTokens = tokens
+	}
+}
+
+// rulerQuestions matches the folders and files in which RULER keeps its question answering.
+var rulerQuestions = regexp.MustCompile(`(?:^|[/\\])qa_\d`)

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -28,6 +29,8 @@ type Item struct {
 	Task string `json:"task"`
 	// ID is unique within the task, and stays the same when the task grows.
 	ID string `json:"id"`
+	// Group names the conversation, or whatever else makes items one trial. Most have none.
+	Group string `json:"group,omitempty"`
 	// Input has the input fields and MaxTokens.
 	Input experiment.Spec `json:"input"`
 	// References has the right answers of each reply. A reply with none is not scored,
@@ -36,6 +39,9 @@ type Item struct {
 	Classes    []string          `json:"classes,omitempty"`
 	Scorer     score.Spec        `json:"scorer"`
 	Tags       map[string]string `json:"tags,omitempty"`
+
+	// outside is set if Scorer is External, and was allowed.
+	outside *score.Outside
 }
 
 func (it *Item) tag(key, value string) {
@@ -56,7 +62,7 @@ func digest(values ...any) string {
 
 // Replies returns what the lane itself said, reply by reply.
 func (it Item) Replies(lane experiment.LaneResult) []score.Reply {
-	const cutOff, logged = "length", "logged"
+	const cutOff, logged = experiment.StopLength, experiment.StopLogged
 	thinking := score.OpensThinking(it.Input.Prefix)
 	if len(lane.Turns) == 0 {
 		return []score.Reply{{Text: lane.Text, CutOff: lane.Stop == cutOff, Thinking: thinking}}
@@ -82,23 +88,50 @@ func (it Item) Score(replies, baseline []score.Reply) (score.Outcome, error) {
 	if len(replies) != want {
 		return score.Outcome{}, experiment.Invalidf("item %s has %d replies, and scorer %s has %d to compare them with", it.ID, len(replies), it.Scorer, want)
 	}
-	var total score.Outcome
-	var answers []string
+	var outcomes []score.Outcome
 	for i, reply := range replies {
 		target := score.Target{Classes: it.Classes, Context: context}
-		if agreement {
-			target.Baseline = baseline[i].Visible()
-		} else if target.References = it.References[i]; len(target.References) == 0 {
+		switch {
+		case agreement:
+			target.Baseline = baseline[i]
+		case len(it.References[i]) == 0:
 			continue
+		default:
+			target.References = it.References[i]
 		}
 		out, err := it.Scorer.Score(reply, target)
 		if err != nil {
 			return score.Outcome{}, err
 		}
-		total.Score, total.CutOff, answers = total.Score+out.Score, total.CutOff || out.CutOff, append(answers, out.Answer)
+		outcomes = append(outcomes, out)
 	}
-	total.Score, total.Answer = total.Score/float64(max(1, len(answers))), strings.Join(answers, "\n")
-	return total, nil
+	return mean(outcomes), nil
+}
+
+func mean(outcomes []score.Outcome) score.Outcome {
+	var total score.Outcome
+	var answers []string
+	for _, out := range outcomes {
+		total.Score += out.Score
+		total.CutOff = total.CutOff || out.CutOff
+		total.Breakdown = cmp.Or(total.Breakdown, out.Breakdown)
+		answers = append(answers, out.Answer)
+	}
+	total.Score /= float64(max(1, len(outcomes)))
+	total.Answer = strings.Join(answers, "\n")
+	return total
+}
+
+// NothingToAgree reports an item that is scored by agreement, and whose full cache's
+// replies hold nothing that a sound reply could get wrong.
+func (it Item) NothingToAgree(baseline []score.Reply) bool {
+	if !it.Scorer.Agreement() {
+		return false
+	}
+	context := it.Text()
+	return !slices.ContainsFunc(baseline, func(reply score.Reply) bool {
+		return !it.Scorer.NothingToAgree(score.Target{Context: context, Baseline: reply})
+	})
 }
 
 // Text joins all the text of the input. The chat template adds its own to that.

@@ -57,12 +57,16 @@ func longBench(r *record, it *Item) {
 	}
 	if set.raw && r.text("question") == "" && !r.templated("prompt") {
 		it.Input.Prompt = r.text("context")
-	} else if r.ask(it, set.after); set.raw && it.Input.Context != "" && !strings.HasSuffix(it.Input.Context, "\n") {
+	} else {
+		r.ask(it, set.after)
+	}
+	if set.raw && it.Input.Context != "" && !strings.HasSuffix(it.Input.Context, "\n") {
 		it.Input.Context += "\n"
 	}
 	if set.scorer == "longbench_class" {
 		classes, _ := r.column("all_classes").List()
-		if it.Classes = texts(classes); len(it.Classes) == 0 {
+		it.Classes = texts(classes)
+		if len(it.Classes) == 0 {
 			r.failf("%s needs all_classes, a list of labels; fill it in", name)
 		}
 	}

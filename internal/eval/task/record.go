@@ -17,14 +17,15 @@ import (
 // task says otherwise.
 var partColumns = map[string][]string{
 	"id":       {"id", "_id", "item", "item_id", "question_id", "unique_id"},
-	"system":   {"system", "system_prompt"},
+	"group":    {"conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "metadata.conversation_id", "conversation.id"},
+	"system":   {"system", "system_prompt", "instructions"},
 	"prompt":   {"prompt"},
 	"context":  {"context", "document", "passage"},
 	"question": {"question", "instruction", "problem", "query", "input"},
 	"choices":  {"choices", "options"},
-	"messages": {"messages", "conversation", "conversations"},
+	"messages": {"messages", "conversation", "conversations", "contents"},
 	"turns":    {"turns"},
-	"tools":    {"tools"},
+	"tools":    {"tools", "functions"},
 	"prefix":   {"prefix", "answer_prefix"},
 	"answer":   {"answer", "answers", "reference", "references", "expected", "target", "ideal"},
 }
@@ -34,6 +35,10 @@ var placeholder = regexp.MustCompile(`\{\{\s*([^{}]+?)\s*\}\}`)
 // expectedColumns are those by which a header is known.
 func (s Spec) expectedColumns() []string {
 	columns := slices.Concat(slices.Collect(maps.Values(partColumns))...)
+	columns = slices.Concat(columns, roleColumns, requestColumns, []string{"solution", "all_classes"})
+	if s.kind() == kindPerplexity {
+		columns = append(columns, textColumns...)
+	}
 	columns = slices.AppendSeq(columns, maps.Values(s.Columns))
 	for _, template := range s.Template {
 		for _, m := range placeholder.FindAllStringSubmatch(template, -1) {
@@ -48,9 +53,23 @@ func (s Spec) expectedColumns() []string {
 // record reads the parts of one row. It keeps its first fault.
 type record struct {
 	Spec
-	format format
-	row    table.Row
-	err    error
+	row table.Row
+	// used has the columns that were read.
+	used map[string]bool
+	err  error
+}
+
+func (s Spec) newRecord(row table.Row) *record {
+	return &record{Spec: s, row: row, used: map[string]bool{}}
+}
+
+// get is the row's Get, and remembers the column.
+func (r *record) get(column string) (table.Cell, bool) {
+	cell, ok := r.row.Get(column)
+	if outer, _, _ := strings.Cut(column, "."); ok {
+		r.used[column], r.used[outer] = true, true
+	}
+	return cell, ok
 }
 
 func (r *record) failf(format string, args ...any) {
@@ -85,13 +104,14 @@ func (r *record) find(name string) (table.Cell, bool) {
 			return r.column(placeholder.FindStringSubmatch(m)[1]).Text
 		})}, true
 	}
-	if column, ok := lookup(r.Columns, name); ok && column != "" {
+	if column, named := lookup(r.Columns, name); named {
+		if column == "" {
+			return table.Cell{}, false
+		}
 		return r.column(column), true
-	} else if ok {
-		return table.Cell{}, false
 	}
 	for _, column := range partColumns[name] {
-		if cell, ok := r.row.Get(column); ok && !r.claimed(column) {
+		if cell, ok := r.get(column); ok && !r.claimed(column) {
 			return cell, true
 		}
 	}
@@ -104,7 +124,7 @@ func (r *record) claimed(column string) bool {
 }
 
 func (r *record) column(name string) table.Cell {
-	cell, ok := r.row.Get(table.Name(name))
+	cell, ok := r.get(table.Name(name))
 	if !ok {
 		r.failf("%v", experiment.Unknown("column", name, r.row.Columns))
 	}
@@ -133,9 +153,11 @@ func texts(cells []table.Cell) []string {
 	return all
 }
 
-func (r *record) item() Item {
-	it := Item{ID: r.part("id").Key()}
-	r.format(r, &it)
+func (r *record) item(fill format) Item {
+	// The clones keep an item from holding its whole row in memory.
+	it := Item{ID: strings.Clone(r.part("id").Key()), Group: strings.Clone(r.part("group").Key())}
+	fill(r, &it)
+	it.Input.Stop = r.requestStop()
 	if r.Raw != nil {
 		it.Input.Raw = *r.Raw
 	}
@@ -144,8 +166,28 @@ func (r *record) item() Item {
 	for _, column := range r.Tags {
 		it.tag(table.Name(column), strings.Clone(r.column(column).Text))
 	}
-	it.ID = strings.Clone(it.ID) // or it would keep the whole row in memory
 	return it
+}
+
+// requestStop is the stop strings of a row that is a request to a model. In any other
+// row, a column of that name may mean anything.
+func (r *record) requestStop() []string {
+	column, _ := firstOf(r.row, []string{"stop", "stop_sequences"})
+	if _, isRequest := r.row.Get("model"); !isRequest || column == "" {
+		return nil
+	}
+	cell, _ := r.get(column)
+	items, isList := cell.List()
+	if !isList {
+		items = []table.Cell{cell}
+	}
+	var stops []string
+	for _, item := range items {
+		if item.Text != "" {
+			stops = append(stops, item.Text)
+		}
+	}
+	return stops
 }
 
 // answers reads one answer or a list of acceptable ones.

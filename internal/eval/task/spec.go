@@ -37,7 +37,16 @@ type Spec struct {
 	Scorer    score.Spec `json:"scorer,omitempty"`
 	MaxTokens int        `json:"max_tokens,omitempty"`
 	// Question is "hidden", the default, if eviction runs before the question is read, or "seen".
+	// A chat's is hidden only if this says so.
 	Question string `json:"question,omitempty"`
+	// Stop ends each reply before the first of these strings.
+	Stop []string `json:"stop,omitempty"`
+	// Rubric tells a judge model what a good reply is.
+	Rubric string `json:"rubric,omitempty"`
+	// Timeout is how many seconds a program or a judge has for one item.
+	Timeout float64 `json:"timeout,omitempty"`
+	// Prefill is how many tokens of each passage of perplexity are its prompt, and not scored.
+	Prefill int `json:"prefill,omitempty"`
 
 	// The settings of generators. Items go through each Length at each Depth in turn.
 	Seed   int64  `json:"seed,omitempty"`
@@ -86,13 +95,16 @@ type Env struct {
 	Open func(path string) (*os.File, error)
 	// Note, if set, is told of rows that are passed over and guesses that are made.
 	Note func(string)
+	// AllowScorer decides whether a scorer may run a program or call a judge. With nil, none may.
+	AllowScorer func(score.Spec) error
 }
 
 // UnmarshalJSON reads a mapping, a kind or a path.
 func (s *Spec) UnmarshalJSON(data []byte) error {
 	var text string
 	if json.Unmarshal(data, &text) == nil {
-		if *s = (Spec{Kind: word(text)}); strings.ContainsAny(text, `./\`) {
+		*s = Spec{Kind: word(text)}
+		if strings.ContainsAny(text, `./\`) {
 			*s = Spec{File: text}
 		}
 		return nil
@@ -120,35 +132,46 @@ func (s Spec) Label() string {
 
 // Kinds lists the generators and the formats.
 func Kinds() []string {
-	return slices.Concat(slices.Sorted(maps.Keys(generators)), slices.Sorted(maps.Keys(formats)))
+	return slices.Concat(slices.Sorted(maps.Keys(generators)), slices.Sorted(maps.Keys(formats)), []string{kindPerplexity})
 }
 
 // Read streams the items, afresh each time that it is ranged over. An error is the
 // last thing that it yields; a file's bad rows come together, after its good ones.
 func (s Spec) Read(env Env) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
-		emit := func(it Item) bool { return yield(s.finish(it), nil) }
-		err := s.Check()
-		if err != nil {
+		if err := s.Check(); err != nil {
 			yield(Item{}, err)
-			return
-		}
-		if _, generated := generators[s.kind()]; generated {
-			err = s.generate(env, emit)
-		} else {
-			err = s.readFile(env, emit)
-		}
-		if err != nil {
+		} else if err := s.read(env, func(it Item) bool { return yield(it, nil) }); err != nil {
 			yield(Item{}, fmt.Errorf("task %s: %w", s.Label(), err))
 		}
 	}
+}
+
+func (s Spec) read(env Env, emit func(Item) bool) error {
+	outside, err := s.openScorer(env)
+	if err != nil {
+		return err
+	}
+	finish := func(it Item) bool {
+		it.outside = outside
+		return emit(s.finish(it))
+	}
+	if _, generated := generators[s.kind()]; generated {
+		return s.generate(env, finish)
+	}
+	return s.readFile(env, finish)
 }
 
 // finish applies the settings that all kinds share.
 func (s Spec) finish(it Item) Item {
 	it.Task, it.Scorer = s.Label(), cmp.Or(s.Scorer, it.Scorer)
 	in := &it.Input
-	in.MaxTokens = cmp.Or(s.MaxTokens, in.MaxTokens, experiment.DefaultMaxTokens)
+	if in.Reply == "" {
+		in.MaxTokens = cmp.Or(s.MaxTokens, in.MaxTokens, experiment.DefaultMaxTokens)
+	}
+	if len(s.Stop) > 0 {
+		in.Stop = s.Stop
+	}
 	if in.Context != "" && s.seen() {
 		gap := "\n\n"
 		if in.Raw {
@@ -156,9 +179,11 @@ func (s Spec) finish(it Item) Item {
 		}
 		in.Prompt, in.Context, in.Question = in.Context+gap+in.Question, "", ""
 	}
-	if _, stated := it.Tags[TagQuestion]; !stated {
-		it.tag(TagQuestion, map[bool]string{true: "hidden", false: "seen"}[in.Context != ""])
+	question := "seen"
+	if in.Question != "" {
+		question = "hidden"
 	}
+	it.tag(TagQuestion, cmp.Or(it.Tags[TagQuestion], question))
 	return it
 }
 
