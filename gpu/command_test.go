@@ -180,6 +180,12 @@ func TestTheProductHoldsNoStandIn(t *testing.T) {
 	}
 }
 
+func TestASlowCompilationIsExplained(t *testing.T) {
+	t.Parallel()
+	env := []string{onStandIn(t, kernel.Source()), "STANDIN_compile_ms=2500", "STANDIN_memory=1000000"}
+	runOn(t, "cuda", env...).expect(t, 1, "cuda:0: the driver is compiling the kernels")
+}
+
 func TestPickingACard(t *testing.T) {
 	env := []string{onStandIn(t, kernel.Source()), "STANDIN_cards=2"}
 	runOn(t, "cuda:1", env...).expect(t, 0, `"cuda:1 (stand-in, emulated on the CPU)"`)
@@ -241,10 +247,10 @@ func TestPlantedFaultsGiveNoResult(t *testing.T) {
 		want               string
 	}{
 		{"BARRIER", "sync_block(); // all scores are in", "if (!FAULT) sync_block();", 1, "failed its check against the CPU"},
-		{"DIVERGENCE", "Panels &panels = memory.panels;", "Panels &panels = memory.panels; if (FAULT && threadIdx.x < 32) sync_block();", 1, "719"},
+		{"DIVERGENCE", "sync_block(); // the panel is full", "if (!FAULT || threadIdx.x < 32) sync_block();", 1, "719"},
 		{"MISALIGNMENT", "as<float2>(p);", "as<float2>(p + FAULT);", 1, "716"},
 		{"OVERRUN", "x[i] * factor * weight[i]);", "x[i] * factor * weight[i + FAULT]);", 2, "SIGSEGV"},
-		{"HEAD_16", "{ prefill<16>(s, p, layer); }", "{ s.scale *= 1 + FAULT; prefill<16>(s, p, layer); }", 1, "failed its check against the CPU"},
+		{"HEAD_16", "{ prefill<16>(s, p, b); }", "{ b.scale *= 1 + FAULT; prefill<16>(s, p, b); }", 1, "failed its check against the CPU"},
 	}
 	source := kernel.Source()
 	for _, f := range faults {

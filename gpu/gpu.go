@@ -56,21 +56,24 @@ func Find() (Driver, error) {
 }
 
 var (
-	mu     sync.Mutex
-	opened = map[int]*checked{}
+	mu       sync.Mutex
+	compiled = map[int]*device.Device{}
+	opened   = map[int]*checked{}
 )
 
-// Open returns the back end of a card, once the card has given the results of
-// trusted, usually engine.CPU(0), on a tiny model. Loading a model that needs other
-// kernels checks those too. Opening a card again returns the same back end.
-//
-// With KVLAB_CUDA_DEBUG=1 in the environment, kernels run one at a time, so that an
-// error names the kernel that caused it.
-func Open(ordinal int, trusted backend.Backend) (backend.Backend, error) {
+// Compile has the driver ready the kernels for a card, which Open otherwise does. The
+// driver keeps what it has compiled, so this is slow only after kvlab or the driver has
+// changed. Call it first to be able to tell the user about that wait.
+func Compile(ordinal int) error {
 	mu.Lock()
 	defer mu.Unlock()
-	if c, ok := opened[ordinal]; ok {
-		return c, nil
+	_, err := compile(ordinal)
+	return err
+}
+
+func compile(ordinal int) (*device.Device, error) {
+	if d, ok := compiled[ordinal]; ok {
+		return d, nil
 	}
 	driver, err := cuda.System()
 	if err != nil {
@@ -81,51 +84,84 @@ func Open(ordinal int, trusted backend.Backend) (backend.Backend, error) {
 		return nil, err
 	}
 	d.Debug = os.Getenv("KVLAB_CUDA_DEBUG") == "1"
-	c := &checked{Backend: d, trusted: trusted, passed: map[variant]bool{}}
-	if err := c.check(variant{128, backend.BFloat16}); err != nil {
+	compiled[ordinal] = d
+	return d, nil
+}
+
+// Open returns the back end of a card, once the card has given the results of
+// trusted, usually engine.CPU(0), on tiny models. Loading a model that needs other
+// kernels checks those too. Opening a card again returns the same back end.
+//
+// With KVLAB_CUDA_DEBUG=1 in the environment, kernels run one at a time, so that an
+// error names the kernel that caused it.
+func Open(ordinal int, trusted backend.Backend) (backend.Backend, error) {
+	mu.Lock()
+	defer mu.Unlock()
+	if c, ok := opened[ordinal]; ok {
+		return c, nil
+	}
+	d, err := compile(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	c := &checked{device: d, trusted: trusted, passed: new(sync.Map)}
+	if err := c.check(probe.Variant{HeadSize: 128, DType: backend.BFloat16}); err != nil {
+		return nil, err
+	}
+	if err := c.explain(probe.Sampling(d, trusted)); err != nil {
 		return nil, err
 	}
 	opened[ordinal] = c
 	return c, nil
 }
 
-// variant is what decides the kernels that a model runs on.
-type variant struct {
-	headSize int
-	dtype    backend.DType
-}
-
 // checked is a back end that uses no variant before it has passed the quick check.
 type checked struct {
-	backend.Backend
+	device  *device.Device
 	trusted backend.Backend
+	// passed is a set of probe.Variant.
+	passed *sync.Map
+}
 
-	mu     sync.Mutex
-	passed map[variant]bool
+func (c *checked) Name() string               { return c.device.Name() }
+func (c *checked) Numerics() string           { return c.device.Numerics() }
+func (c *checked) Supports() backend.Features { return c.device.Supports() }
+
+func (c *checked) Q8() backend.Backend {
+	return &checked{device: c.device.WithQ8(), trusted: c.trusted, passed: c.passed}
 }
 
 func (c *checked) Load(w *backend.Weights) (backend.Model, error) {
-	if err := device.Supports(w.Config); err != nil {
+	if err := device.CheckShape(w.Config); err != nil {
 		return nil, err
 	}
-	if err := c.check(variant{w.Config.HeadSize, device.DType(w)}); err != nil {
+	if err := backend.CheckSupport(c.trusted, w); err != nil {
+		return nil, fmt.Errorf("%s cannot be checked for this model: %w", c.Name(), err)
+	}
+	if err := c.check(probe.Variant{HeadSize: w.Config.HeadSize, DType: device.DType(w), Q8: c.device.RoundsWeights(), Featured: w.Needs() != 0}); err != nil {
 		return nil, err
 	}
-	return c.Backend.Load(w)
+	return c.device.Load(w)
 }
 
-func (c *checked) check(v variant) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.passed[v] {
+func (c *checked) check(v probe.Variant) error {
+	if _, ok := c.passed.Load(v); ok {
 		return nil
 	}
-	switch err := probe.Quick(c.Backend, c.trusted, v.headSize, v.dtype); {
+	if err := c.explain(probe.Quick(c.device, c.trusted, v)); err != nil {
+		return err
+	}
+	c.passed.Store(v, true)
+	return nil
+}
+
+// explain says what the error of a check means for the user.
+func (c *checked) explain(err error) error {
+	switch {
 	case errors.Is(err, backend.ErrOutOfMemory):
 		return fmt.Errorf("%w: %s is too full even for its check; nvidia-smi shows what is using it", backend.ErrOutOfMemory, c.Name())
 	case err != nil:
 		return fmt.Errorf("%s failed its check against the CPU, so kvlab will not use it: %w", c.Name(), err)
 	}
-	c.passed[v] = true
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -54,15 +55,15 @@ func (f *deviceFlags) open(stderr io.Writer) (backend.Backend, error) {
 	cpu := engine.CPU(f.threads)
 	switch name := strings.ToLower(f.device); {
 	case name == "auto":
-		chosen, reason := chooseDevice(cpu)
+		chosen, reason := chooseDevice(cpu, stderr)
 		fmt.Fprintf(stderr, "device: %s, because %s\n", chosen.Name(), reason)
 		return chosen, nil
 	case name == "cpu":
 		return cpu, nil
 	case name == "cuda":
-		return openCard("0", cpu)
+		return openCard("0", cpu, stderr)
 	case strings.HasPrefix(name, "cuda:"):
-		return openCard(strings.TrimPrefix(name, "cuda:"), cpu)
+		return openCard(strings.TrimPrefix(name, "cuda:"), cpu, stderr)
 	case name == "gpu":
 		return nil, experiment.Invalidf("unknown device %q; NVIDIA cards are called cuda", f.device)
 	}
@@ -70,7 +71,7 @@ func (f *deviceFlags) open(stderr io.Writer) (backend.Backend, error) {
 }
 
 // openCard never falls back to the CPU.
-func openCard(number string, cpu backend.Backend) (backend.Backend, error) {
+func openCard(number string, cpu backend.Backend, stderr io.Writer) (backend.Backend, error) {
 	ordinal, err := strconv.ParseUint(number, 10, 16)
 	if err != nil {
 		return nil, experiment.Invalidf("%q is no card's number; give one that kvlab doctor lists, as in cuda:0", number)
@@ -82,13 +83,30 @@ func openCard(number string, cpu backend.Backend) (backend.Backend, error) {
 	if last := len(driver.Cards) - 1; int(ordinal) > last {
 		return nil, experiment.Invalidf("there is no cuda:%d; the last card is cuda:%d", ordinal, last)
 	}
-	return gpu.Open(int(ordinal), cpu)
+	return startCard(int(ordinal), cpu, stderr)
+}
+
+// startCard opens a card, and explains the wait if the driver takes long over the kernels.
+func startCard(ordinal int, cpu backend.Backend, stderr io.Writer) (backend.Backend, error) {
+	compiled := make(chan error, 1)
+	go func() { compiled <- gpu.Compile(ordinal) }()
+	for patience := time.After(2 * time.Second); ; {
+		select {
+		case <-patience:
+			fmt.Fprintf(stderr, "cuda:%d: the driver is compiling the kernels, as it does once after kvlab or the driver has changed\n", ordinal)
+		case err := <-compiled:
+			if err != nil {
+				return nil, err
+			}
+			return gpu.Open(ordinal, cpu)
+		}
+	}
 }
 
 var errEmulated = errors.New("it is emulated")
 
 // chooseDevice takes the first real card that passes its check, or else the CPU.
-func chooseDevice(cpu backend.Backend) (chosen backend.Backend, reason string) {
+func chooseDevice(cpu backend.Backend, stderr io.Writer) (chosen backend.Backend, reason string) {
 	driver, err := gpu.Find()
 	if err != nil {
 		return cpu, err.Error()
@@ -96,7 +114,7 @@ func chooseDevice(cpu backend.Backend) (chosen backend.Backend, reason string) {
 	var passedOver []string
 	for ordinal, card := range driver.Cards {
 		if err = errEmulated; !card.Emulated {
-			chosen, err = gpu.Open(ordinal, cpu)
+			chosen, err = startCard(ordinal, cpu, stderr)
 		}
 		if err == nil {
 			return chosen, strings.Join(append(passedOver, "it is the first GPU to pass its check"), "; ")

@@ -45,7 +45,7 @@ func (d doctor) examine() error {
 	d.say("cpu", "%s; features: %s", strings.Trim(strings.TrimPrefix(host.Name(), "cpu"), " ()"), cpuFeatures())
 	d.models(engine.CacheDir())
 	err := d.cards()
-	chosen, _ := chooseDevice(host)
+	chosen, _ := chooseDevice(host, d.out)
 	d.say("auto", "takes %s", chosen.Name())
 	return err
 }
@@ -107,7 +107,7 @@ func (d doctor) cards() error {
 	failed := 0
 	for ordinal, card := range driver.Cards {
 		d.say(fmt.Sprint("cuda:", ordinal), "%s, compute capability %s, %s", card.Name, card.Capability, formatBytes(card.Bytes))
-		if b, err := gpu.Open(ordinal, engine.CPU(0)); err != nil {
+		if b, err := startCard(ordinal, engine.CPU(0), d.out); err != nil {
 			d.say("", "cannot be used: %v", err)
 			failed++
 		} else {

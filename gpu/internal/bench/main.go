@@ -13,30 +13,30 @@ import (
 	"kvlab/gpu"
 	"kvlab/gpu/internal/cuda"
 	"kvlab/gpu/internal/device"
-	"kvlab/gpu/internal/probe"
+	"kvlab/internal/noise"
 )
 
 // subject is a model's shape, and the sizes to run it at.
 type subject struct {
 	name  string
-	shape probe.Shape
+	shape noise.Shape
 	// entries is the length of the timed caches, and long that of one further prompt.
 	entries, steps, long int
 }
 
 var (
 	fullSize = []subject{
-		{"Qwen3-0.6B", probe.Shape{
+		{"Qwen3-0.6B", noise.Shape{
 			Config: backend.Config{Layers: 28, Hidden: 1024, FFN: 3072, Vocab: 151936, Heads: 16, KVHeads: 8, HeadSize: 128},
 			DType:  backend.BFloat16, Tied: true, HeadNorm: true,
 		}, 1024, 128, 32000},
-		{"Llama-3.1-8B", probe.Shape{
+		{"Llama-3.1-8B", noise.Shape{
 			Config: backend.Config{Layers: 32, Hidden: 4096, FFN: 14336, Vocab: 128256, Heads: 32, KVHeads: 8, HeadSize: 128},
 			DType:  backend.BFloat16,
 		}, 1024, 128, 32000},
 	}
 	smallSize = []subject{
-		{"a toy", probe.Shape{
+		{"a toy", noise.Shape{
 			Config: backend.Config{Layers: 1, Hidden: 64, FFN: 64, Vocab: 256, Heads: 2, KVHeads: 1, HeadSize: 32},
 			DType:  backend.BFloat16,
 		}, 32, 24, 300},

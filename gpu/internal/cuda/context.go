@@ -91,8 +91,16 @@ func (c *Context) compile(ptx string) (module uintptr, err error) {
 	return module, err
 }
 
-// FreeBytes is how much of the card's memory no process holds.
+// FreeBytes is how much of the card's memory can be had.
+//
+// Of unified memory, the driver counts cached files as used, the model's own among them,
+// although the system drops them on demand. There the system is asked instead, and an
+// eighth of all memory is left to it.
 func (c *Context) FreeBytes() (int64, error) {
+	if c.Card.Unified && runtime.GOOS == "linux" {
+		available, err := systemAvailable()
+		return max(available-c.Card.Bytes/8, 0), err
+	}
 	var free, total int64
 	err := c.driver.call(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
 	return free, err

@@ -90,6 +90,7 @@ var symbolNames = [symbolCount]string{
 // Values of the driver's enumerations.
 const (
 	attributeMultiprocessors = 16
+	attributeIntegrated      = 18
 	attributeMajor           = 75
 	attributeMinor           = 76
 	jitErrorLog              = 5
@@ -169,6 +170,8 @@ type Card struct {
 	Ordinal, Major, Minor, Multiprocessors int
 	Name                                   string
 	Bytes                                  int64
+	// Unified is set for a GPU whose memory is the system's, such as the GB10.
+	Unified bool
 
 	handle int32
 }
@@ -212,7 +215,10 @@ func (d *Driver) describe(c *Card) error {
 		return err
 	}
 	c.Name = untilZero(name)
-	fields := map[uintptr]*int{attributeMajor: &c.Major, attributeMinor: &c.Minor, attributeMultiprocessors: &c.Multiprocessors}
+	var integrated int
+	fields := map[uintptr]*int{
+		attributeMajor: &c.Major, attributeMinor: &c.Minor, attributeMultiprocessors: &c.Multiprocessors, attributeIntegrated: &integrated,
+	}
 	for attribute, field := range fields {
 		var value int32
 		if err := d.call(cuDeviceGetAttribute, uintptr(unsafe.Pointer(&value)), attribute, uintptr(c.handle)); err != nil {
@@ -220,6 +226,7 @@ func (d *Driver) describe(c *Card) error {
 		}
 		*field = int(value)
 	}
+	c.Unified = integrated != 0
 	return d.call(cuDeviceTotalMem, uintptr(unsafe.Pointer(&c.Bytes)), uintptr(c.handle))
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+	"time"
 	"unsafe"
 )
 
@@ -20,17 +21,21 @@ const (
 type Stream struct {
 	// Debug makes each launch wait, so that a fault names its kernel.
 	Debug bool
+	// Timed, if set with Debug, is told how long each launch took.
+	Timed func(kernel string, elapsed time.Duration)
 
 	ctx       *Context
 	handle    uintptr
 	err       error
 	capturing bool
+	// busy is set while work may be unfinished.
+	busy bool
 
-	staging   []byte
-	staged    int
-	downloads []download
-	args      *arguments
-	pinner    *runtime.Pinner
+	staging, inbox []byte
+	staged         int
+	downloads      []download
+	args           *arguments
+	pinner         *runtime.Pinner
 }
 
 type download struct{ to, staged []byte }
@@ -47,23 +52,60 @@ func (c *Context) NewStream() (*Stream, error) {
 	if err := c.driver.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking); err != nil {
 		return nil, err
 	}
-	var staging *byte
-	if err := c.driver.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&staging)), stagingBytes, 0); err != nil {
-		return nil, errors.Join(err, c.driver.call(cuStreamDestroy, s.handle))
+	if s.staging = s.pin(stagingBytes); s.err != nil {
+		return nil, s.Close()
 	}
-	s.staging = unsafe.Slice(staging, stagingBytes)
 	return s, nil
 }
 
 // Close waits for the stream and frees it.
 func (s *Stream) Close() error {
-	d := s.ctx.driver
-	return errors.Join(s.Wait(), d.call(cuMemFreeHost, uintptr(unsafe.Pointer(&s.staging[0]))), d.call(cuStreamDestroy, s.handle))
+	s.unpin(s.staging)
+	s.unpin(s.inbox)
+	return errors.Join(s.Wait(), s.ctx.driver.call(cuStreamDestroy, s.handle))
+}
+
+// pin returns page-locked memory, or nil if the stream fails.
+func (s *Stream) pin(bytes int) []byte {
+	var memory *byte
+	if s.err == nil {
+		s.err = s.ctx.driver.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&memory)), uintptr(bytes), 0)
+	}
+	if s.err != nil {
+		return nil
+	}
+	return unsafe.Slice(memory, bytes)
+}
+
+func (s *Stream) unpin(memory []byte) {
+	if memory != nil {
+		s.drain()
+		s.Fail(s.ctx.driver.call(cuMemFreeHost, uintptr(unsafe.Pointer(&memory[0]))))
+	}
+}
+
+// Inbox returns page-locked room for n numbers, or nil if the stream fails. Downloads
+// go straight into it, so that however many there are, one wait serves them all. It
+// lasts until the next call of Inbox.
+func (s *Stream) Inbox(n int) []float32 {
+	if 4*n > len(s.inbox) {
+		s.unpin(s.inbox)
+		s.inbox = s.pin(4 * (n + n/2))
+	}
+	if s.err != nil {
+		return nil
+	}
+	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(s.inbox))), n)
+}
+
+func (s *Stream) inInbox(data []byte) bool {
+	return uintptr(unsafe.Pointer(&data[0]))-uintptr(unsafe.Pointer(unsafe.SliceData(s.inbox))) < uintptr(len(s.inbox))
 }
 
 //go:uintptrescapes
 func (s *Stream) call(f symbol, args ...uintptr) {
 	if s.err == nil {
+		s.busy = true
 		s.err = s.ctx.driver.call(f, args...)
 	}
 }
@@ -86,7 +128,14 @@ func (s *Stream) Wait() error {
 	return err
 }
 
+// Busy reports whether any work has been queued since the stream was last waited for.
+func (s *Stream) Busy() bool { return s.busy }
+
 func (s *Stream) drain() {
+	if !s.busy {
+		return
+	}
+	s.busy = false
 	s.Fail(s.ctx.driver.call(cuStreamSynchronize, s.handle))
 	for _, d := range s.downloads {
 		copy(d.to, d.staged)
@@ -124,7 +173,12 @@ func Upload[T any](s *Stream, to Ptr, data []T) {
 
 // Download queues a copy from the device, which is complete after Wait.
 func Download[T any](s *Stream, data []T, from Ptr) {
-	for rest := Bytes(data); len(rest) > 0 && s.err == nil; {
+	rest := Bytes(data)
+	if len(rest) > 0 && s.inInbox(rest) {
+		s.call(cuMemcpyDtoHAsync, uintptr(unsafe.Pointer(&rest[0])), uintptr(from), uintptr(len(rest)), s.handle)
+		return
+	}
+	for len(rest) > 0 && s.err == nil {
 		part := s.stage(min(len(rest), partBytes))
 		s.call(cuMemcpyDtoHAsync, uintptr(unsafe.Pointer(&part[0])), uintptr(from), uintptr(len(part)), s.handle)
 		s.downloads = append(s.downloads, download{rest, part})
@@ -159,13 +213,21 @@ func (s *Stream) Launch(kernel string, grid Grid, threads int, args ...any) {
 	}
 	s.pinner.Pin(s.args)
 	defer s.pinner.Unpin()
-	f := s.ctx.kernels[kernel]
-	if s.err = s.args.set(f, args); s.err == nil {
+	alone := s.Debug && !s.capturing
+	if alone {
+		s.drain()
+	}
+	f, start := s.ctx.kernels[kernel], time.Now()
+	s.Fail(s.args.set(f, args))
+	if s.err == nil {
 		s.call(cuLaunchKernel, f.handle, uintptr(grid[0]), uintptr(grid[1]), uintptr(grid[2]), uintptr(threads), 1, 1,
 			0, s.handle, uintptr(unsafe.Pointer(&s.args.pointers)), 0)
 	}
-	if s.Debug && !s.capturing {
+	if alone {
 		s.drain()
+		if s.Timed != nil {
+			s.Timed(kernel, time.Since(start))
+		}
 	}
 	if s.err != nil {
 		s.err = fmt.Errorf("launching %s: %w", kernel, s.err)

@@ -1,11 +1,14 @@
 // Package device implements backend.Backend on a CUDA card.
 //
-// Every call queues its work on the model's stream and waits for it, so an error
-// belongs to the call that returns it.
+// Every call queues its work on the model's stream, and waits for it only if it has
+// results to return. So a kernel's fault may be reported by a later call; it loses the
+// card in any case.
 package device
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"kvlab/engine/backend"
 	"kvlab/gpu/internal/cuda"
@@ -16,9 +19,12 @@ import (
 type Device struct {
 	// Debug launches kernels one by one, with no graphs, and waits for each.
 	Debug bool
+	// Timed, if set with Debug, is told how long each launch took.
+	Timed func(kernel string, elapsed time.Duration)
 
 	ctx    *cuda.Context
 	driver int
+	q8     bool
 }
 
 // Open loads the kernels onto a card.
@@ -49,15 +55,23 @@ func (d *Device) Numerics() string {
 	if card.Emulated() {
 		target = "emulated"
 	}
+	if d.q8 {
+		target += "/q8"
+	}
 	return fmt.Sprintf("cuda/%d/%s/driver-%d/ptx-%s", revision, target, d.driver, kernel.Digest())
 }
 
 // revision counts changes to this package that alter bits, such as a block's size.
-const revision = 1
+const revision = 2
+
+// Supports implements backend.Supporter.
+func (d *Device) Supports() backend.Features {
+	return backend.FeatureRotations | backend.FeatureWindows | backend.FeatureScales | backend.FeatureGELU | backend.FeatureOutNorms
+}
 
 // Load implements backend.Backend.
 func (d *Device) Load(w *backend.Weights) (backend.Model, error) {
-	if err := Supports(w.Config); err != nil {
+	if err := CheckShape(w.Config); err != nil {
 		return nil, err
 	}
 	m := newModel(d, w.Config)
@@ -65,7 +79,7 @@ func (d *Device) Load(w *backend.Weights) (backend.Model, error) {
 		if m.stream, err = d.ctx.NewStream(); err != nil {
 			return err
 		}
-		m.stream.Debug = d.Debug
+		m.stream.Debug, m.stream.Timed = d.Debug, d.Timed
 		m.load(w)
 		return m.stream.Wait()
 	})
@@ -79,10 +93,13 @@ func (d *Device) Load(w *backend.Weights) (backend.Model, error) {
 // maxOutputs is the most rows of a matrix that a launch's grid can cover.
 const maxOutputs = 16 * 65535
 
-// Supports says why the kernels cannot run a model, if they cannot.
-func Supports(c backend.Config) error {
-	if n := c.HeadSize; n != 16 && n != 32 && n != 64 && n != 128 {
-		return fmt.Errorf("the GPU kernels take head sizes 16, 32, 64 and 128, and this model has %d; use --device cpu", n)
+// HeadSizes are those that the kernels are compiled for.
+var HeadSizes = []int{16, 32, 64, 96, 128, 256}
+
+// CheckShape says why the kernels cannot run a model, if they cannot.
+func CheckShape(c backend.Config) error {
+	if !slices.Contains(HeadSizes, c.HeadSize) {
+		return fmt.Errorf("the GPU kernels take the head sizes %v, and this model has %d; use --device cpu", HeadSizes, c.HeadSize)
 	}
 	if n := max(c.Vocab, 2*c.FFN); n > maxOutputs {
 		return fmt.Errorf("the GPU kernels take matrices of up to %d rows, and this model has one of %d; use --device cpu", maxOutputs, n)

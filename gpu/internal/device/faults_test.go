@@ -94,7 +94,7 @@ func TestALostCardFailsEveryLaterCall(t *testing.T) {
 
 	_, again := r.Forward(segments)
 	_, loading := e.Load(s.Weights())
-	for _, err := range []error{err, again, loading, r.Move(&l.Cache, nil)} {
+	for _, err := range []error{err, again, loading, r.CopyPages(backend.F16, backend.F16, nil)} {
 		if !errors.Is(err, cuda.ErrLost) || errors.Is(err, backend.ErrOutOfMemory) {
 			t.Errorf("got %v", err)
 		}

@@ -1,8 +1,7 @@
 package device
 
 import (
-	"errors"
-	"fmt"
+	"math"
 
 	"kvlab/engine/backend"
 	"kvlab/gpu/internal/kernel"
@@ -28,7 +27,7 @@ type pass struct {
 	splits     int
 	// visible is the most slots that a row sees, and longest the most rows of a piece.
 	visible, longest int
-	signals          bool
+	signals, sparse  bool
 }
 
 // plan is a call of Forward, cut into passes.
@@ -39,10 +38,8 @@ type plan struct {
 }
 
 func (m *model) Forward(segments []backend.Segment) ([]backend.Output, error) {
-	for i := range segments {
-		if err := m.validate(segments, segments[i]); err != nil {
-			return nil, fmt.Errorf("segment %d: %w", i, err)
-		}
+	if err := m.config.CheckSegments(segments); err != nil {
+		return nil, err
 	}
 	var results *predictions
 	if err := m.do(func() { results = m.forward(segments) }); err != nil {
@@ -51,29 +48,11 @@ func (m *model) Forward(segments []backend.Segment) ([]backend.Output, error) {
 	for _, s := range segments {
 		sheetOf(s.Cache).seen += len(s.Tokens)
 	}
-	return results.outputs(), nil
+	return results.outputs(&m.config), nil
 }
 
-// validate refuses what would make a kernel read out of bounds, and so lose the card.
-func (m *model) validate(all []backend.Segment, s backend.Segment) error {
-	if len(s.Tokens) == 0 || s.Step > 0 && len(s.Tokens) > 1 {
-		return fmt.Errorf("%d tokens at step %d", len(s.Tokens), s.Step)
-	}
-	for _, token := range s.Tokens {
-		if token < 0 || int(token) >= m.config.Vocab {
-			return fmt.Errorf("token %d is outside the vocabulary of %d", token, m.config.Vocab)
-		}
-	}
-	for _, h := range s.Cache.Heads {
-		if len(h.Positions) < len(s.Tokens) || len(h.Positions) > len(h.Pages)*backend.PageSize {
-			return errors.New("a head has no room for the tokens")
-		}
-	}
-	if s.Predict == nil {
-		return nil
-	}
-	return m.validatePredict(all, s)
-}
+// AttendsSparsely implements backend.SparseAttender.
+func (m *model) AttendsSparsely() {}
 
 // forward allocates before it computes, so running out of memory changes no cache.
 func (m *model) forward(segments []backend.Segment) *predictions {
@@ -93,6 +72,7 @@ func (m *model) forward(segments []backend.Segment) *predictions {
 
 	for _, s := range segments {
 		m.send(s.Cache, len(s.Tokens))
+		sheetOf(s.Cache).forget()
 	}
 	m.flushPatches()
 	for _, pass := range p.passes {
@@ -117,6 +97,7 @@ func (m *model) plan(segments []backend.Segment) *plan {
 // place adds a segment's tokens to the last pass, and to new ones when that is full.
 func (m *model) place(p *plan, index int, s backend.Segment) {
 	k, sheet, length := kindOf(s), sheetOf(s.Cache), longestHead(s.Cache.Heads)
+	positions := s.Cache.Heads[0].Positions
 	var last *pass
 	for i, token := range s.Tokens {
 		behind := len(s.Tokens) - 1 - i
@@ -124,14 +105,15 @@ func (m *model) place(p *plan, index int, s backend.Segment) {
 		if k.tiled() {
 			splits = 0
 		}
-		if next := p.withRoom(k, splits); next != last {
+		if next := p.withRoom(k, m.work.rows, splits); next != last {
 			last = next
-			last.pieces = append(last.pieces, kernel.Piece{Cache: sheet.Cache, FirstRow: int32(len(last.rows)), Step: int32(s.Step)})
+			last.pieces = append(last.pieces, m.piece(s, len(last.rows)))
+			last.sparse = last.sparse || s.Sparse.Pages > 0
 			last.signals = last.signals || sheet.Columns != kernel.Cache{}.Columns
 		}
-		row := kernel.Row{Token: token, Rotary: int32(s.Rotary + i), Behind: int32(behind)}
+		row := kernel.Row{Token: token, Position: positions[len(positions)-1-behind], Rotary: int32(s.Rotary + i), Behind: int32(behind)}
 		if behind < s.Cache.Signals.Queries {
-			row.KeptQuery = m.query(s.Cache, sheet.seen+i)
+			row.KeptQuery = m.query(s.Cache, 0, sheet.seen+i)
 		}
 		last.add(row, length-behind, splits)
 	}
@@ -141,7 +123,16 @@ func (m *model) place(p *plan, index int, s backend.Segment) {
 	}
 }
 
-func (p *plan) withRoom(k kind, splits int) *pass {
+func (m *model) piece(s backend.Segment, firstRow int) kernel.Piece {
+	c := s.Cache
+	return kernel.Piece{
+		Cache: sheetOf(c).Cache, Rotations: m.weights.rotations[flag(c.Long)],
+		FirstRow: int32(firstRow), Step: int32(s.Step), Ring: int32(c.Signals.Queries), Cut: c.Cut,
+		SparsePages: int32(min(s.Sparse.Pages, math.MaxInt32)), SparseFrom: int32(min(s.Sparse.FirstLayer, m.config.Layers)),
+	}
+}
+
+func (p *plan) withRoom(k kind, maxRows, splits int) *pass {
 	if n := len(p.passes); n > 0 {
 		if last := p.passes[n-1]; last.kind == k && len(last.rows) < maxRows && last.splits+splits <= maxSplits {
 			return last

@@ -2,13 +2,45 @@ package device
 
 import (
 	"fmt"
+	"math"
+	"reflect"
+	"slices"
 
 	"kvlab/engine/backend"
-	"kvlab/gpu/internal/cuda"
 	"kvlab/gpu/internal/kernel"
 )
 
-var _ backend.Selector = (*model)(nil)
+var (
+	_ backend.Selector     = (*model)(nil)
+	_ backend.VectorReader = (*model)(nil)
+	_ backend.PeakReader   = (*model)(nil)
+	_ backend.Gatherer     = (*model)(nil)
+)
+
+// reading is one thing that the engine wants to know of a cache.
+type reading struct {
+	subject
+	cache *backend.Cache
+	// request is a column, newestQueries, a backend.Window, backend.Peaks or a backend.Selection.
+	request any
+	// An answer has size numbers. Where it is by slot, it has width of them for each,
+	// and each KV head's start stride after those of the one before.
+	size, width, stride int
+	answer              []float32
+}
+
+// The requests that package backend has no type for.
+type (
+	column        int32
+	newestQueries int
+)
+
+// subject tells apart the readings of a cache that one gathering holds.
+type subject struct {
+	layer int
+	// what is a column, a backend.WindowKind, or the name of another request.
+	what any
+}
 
 // keptColumns says which of the running columns some signals keep.
 func keptColumns(s backend.Signals) [backend.MaxGap + 1]bool {
@@ -22,102 +54,201 @@ func requireColumn(c *backend.Cache, col backend.Column) error {
 	return nil
 }
 
-// column is where a running column of a head begins.
-func (s *sheet) column(col backend.Column, head int) cuda.Ptr {
-	return s.Columns[col].Add(4 * int(s.heads[head].Start))
+func requireQueries(c *backend.Cache, n int) error {
+	if n > c.Signals.Queries {
+		return fmt.Errorf("%d queries were asked of a cache that keeps %d", n, c.Signals.Queries)
+	}
+	return nil
+}
+
+// check refuses what would make a kernel read out of bounds.
+func (r *reading) check() error {
+	switch request := r.request.(type) {
+	case column:
+		if request < column(backend.KeyNorm) || request > kernel.Values {
+			return requireColumn(r.cache, backend.Column(request))
+		}
+	case newestQueries:
+		return requireQueries(r.cache, int(request))
+	case backend.Window:
+		return requireQueries(r.cache, len(request.Positions))
+	case backend.Peaks:
+		return requireQueries(r.cache, len(request.Positions))
+	case backend.Selection:
+		return requireColumn(r.cache, request.Column)
+	}
+	return nil
 }
 
 func (m *model) layerHeads(c *backend.Cache, layer int) []backend.Head {
 	return c.Heads[layer*m.config.KVHeads:][:m.config.KVHeads]
 }
 
-func (m *model) Read(c *backend.Cache, layer int, col backend.Column, dst [][]float32) error {
-	if col >= backend.KeyNorm {
-		return m.do(func() { m.readVectors(c, layer, col, dst) })
-	}
-	if err := requireColumn(c, col); err != nil {
-		return err
-	}
-	return m.do(func() {
-		if !m.ready(c) {
-			return
-		}
-		for kv, h := range m.layerHeads(c, layer) {
-			cuda.Download(m.stream, dst[kv][:len(h.Positions)], sheetOf(c).column(col, layer*m.config.KVHeads+kv))
-		}
-	})
+func (m *model) slotReading(c *backend.Cache, s subject, request any, width int) *reading {
+	stride := width * longestHead(m.layerHeads(c, s.layer))
+	return &reading{subject: s, cache: c, request: request, size: stride * m.config.KVHeads, width: width, stride: stride}
 }
 
-func (m *model) readVectors(c *backend.Cache, layer int, col backend.Column, dst [][]float32) {
-	heads, width := m.layerHeads(c, layer), 1
-	if col == backend.Keys {
+func (m *model) columnReading(c *backend.Cache, layer int, col column) *reading {
+	width := 1
+	if col >= column(backend.Keys) {
 		width = m.config.HeadSize
 	}
-	out := m.carve(4 * width * longestHead(heads))[0]
-	if !m.ready(c) {
-		return
-	}
-	for kv, h := range heads {
-		n, index := len(h.Positions), int32(layer*len(heads)+kv)
-		m.stream.Launch("read_vectors", cuda.Grid{ceilDiv(n, 128), 1, 1}, 128, m.shape, sheetOf(c).Cache, index, int32(col), out)
-		cuda.Download(m.stream, dst[kv][:n*width], out)
-	}
+	return m.slotReading(c, subject{layer, col}, col, width)
 }
 
-func (m *model) ReadWindow(c *backend.Cache, layer int, w backend.Window, dst [][]float32) error {
-	count := len(w.Positions)
-	if count > c.Signals.Queries {
-		return fmt.Errorf("a window of %d queries was asked of a cache that keeps %d", count, c.Signals.Queries)
-	}
-	heads, rows := m.layerHeads(c, layer), count
+func (m *model) windowReading(c *backend.Cache, layer int, w backend.Window) *reading {
+	rows := len(w.Positions)
 	if w.Kind == backend.WeightedAttention {
 		rows = m.config.Heads / m.config.KVHeads
 	}
-	return m.do(func() {
-		parts := m.carve(count*sizeOf[kernel.Query](), 8*count*m.config.Heads, 4*rows*longestHead(heads))
-		if !m.ready(c) {
-			return
-		}
-		queries, softmax, out, cache := parts[0], parts[1], parts[2], sheetOf(c).Cache
-		cuda.Upload(m.stream, queries, m.windowQueries(c, layer, w))
-		if w.Kind != backend.GroupLogits {
-			m.stream.Launch("window_softmax", cuda.Grid{count, m.config.Heads, 1}, 128, m.shape, cache, int32(layer), queries, softmax)
-		}
-		for kv, h := range heads {
-			m.stream.Launch("window_scores", cuda.Grid{ceilDiv(len(h.Positions), 128), rows, 1}, 128,
-				m.shape, cache, int32(layer*len(heads)+kv), int32(w.Kind), queries, int32(count), softmax, out)
-			cuda.Download(m.stream, dst[kv][:rows*len(h.Positions)], out)
-		}
-	})
+	return m.slotReading(c, subject{layer, w.Kind}, w, rows)
 }
 
-func (m *model) windowQueries(c *backend.Cache, layer int, w backend.Window) []kernel.Query {
-	queries := make([]kernel.Query, len(w.Positions))
-	for i := range queries {
-		all := m.query(c, sheetOf(c).seen-len(queries)+i)
-		queries[i] = kernel.Query{Heads: all.Add(layer * m.queryBytes() / m.config.Layers), Position: w.Positions[i]}
-		if w.Kind == backend.WeightedAttention {
-			queries[i].Weight = w.Weights[i]
-		}
+func (m *model) queryReading(c *backend.Cache, layer, n int) *reading {
+	return &reading{subject: subject{layer, "queries"}, cache: c, request: newestQueries(n), size: n * m.queryBytes() / 4}
+}
+
+func lowestReading(c *backend.Cache, s backend.Selection) *reading {
+	return &reading{subject: subject{0, "lowest"}, cache: c, request: s, size: len(c.Heads)}
+}
+
+func (m *model) Read(c *backend.Cache, layer int, col backend.Column, dst [][]float32) error {
+	return m.readSlots(m.columnReading(c, layer, column(col)), dst)
+}
+
+func (m *model) ReadValues(c *backend.Cache, layer int, dst [][]float32) error {
+	return m.readSlots(m.columnReading(c, layer, kernel.Values), dst)
+}
+
+func (m *model) ReadWindow(c *backend.Cache, layer int, w backend.Window, dst [][]float32) error {
+	return m.readSlots(m.windowReading(c, layer, w), dst)
+}
+
+func (m *model) ReadPeaks(c *backend.Cache, layer int, p backend.Peaks, dst [][]float32) error {
+	return m.readSlots(m.slotReading(c, subject{layer, "peaks"}, p, 1), dst)
+}
+
+func (m *model) readSlots(r *reading, dst [][]float32) error {
+	answer, err := m.answer(r)
+	if err != nil {
+		return err
 	}
-	return queries
+	for kv, h := range m.layerHeads(r.cache, r.layer) {
+		copy(dst[kv][:r.width*len(h.Positions)], answer[kv*r.stride:])
+	}
+	return nil
+}
+
+func (m *model) ReadQueries(c *backend.Cache, layer, n int, dst []float32) error {
+	answer, err := m.answer(m.queryReading(c, layer, n))
+	copy(dst, answer)
+	return err
 }
 
 func (m *model) Lowest(c *backend.Cache, s backend.Selection, slots []int32) error {
-	if err := requireColumn(c, s.Column); err != nil {
+	answer, err := m.answer(lowestReading(c, s))
+	for head, bits := range answer {
+		slots[head] = int32(math.Float32bits(bits))
+	}
+	return err
+}
+
+// answer goes to the card unless the last gathering has the answer.
+func (m *model) answer(r *reading) ([]float32, error) {
+	if err := r.check(); err != nil {
+		return nil, err
+	}
+	if known := m.gathered(r); known != nil {
+		return known.answer, nil
+	}
+	if err := m.do(func() { m.fetch([]*reading{r}, make([]float32, r.size)) }); err != nil {
+		return nil, err
+	}
+	return r.answer, nil
+}
+
+// gathered is the same reading from the last gathering, if that still holds.
+func (m *model) gathered(r *reading) *reading {
+	if r.cache.Device == nil || m.stream == nil {
+		return nil
+	}
+	s := sheetOf(r.cache)
+	known := s.gathered[r.subject]
+	if known == nil || s.gathering != m.gatherings || !reflect.DeepEqual(known.request, r.request) {
+		return nil
+	}
+	// The engine may shorten heads without a word.
+	first, heads := r.layer*m.config.KVHeads, m.layerHeads(r.cache, r.layer)
+	if _, whole := r.request.(backend.Selection); whole {
+		heads = r.cache.Heads
+	}
+	for i, h := range heads {
+		if len(h.Positions) != int(s.heads[first+i].Length) {
+			return nil
+		}
+	}
+	return known
+}
+
+// forget is called whenever a cache changes.
+func (s *sheet) forget() { s.gathered = nil }
+
+// inboxBytes bounds the page-locked memory of one gathering. Beyond so much, copying
+// takes far longer than waiting, and the remaining questions are answered when asked.
+const inboxBytes = 1 << 30
+
+func (m *model) Gather(questions []backend.Question) error {
+	var readings []*reading
+	size := 0
+	for _, q := range questions {
+		for _, r := range m.readingsOf(q) {
+			// One that is refused here is refused again, with its error, when it is asked.
+			if r.check() == nil && 4*(size+r.size) <= inboxBytes {
+				readings, size = append(readings, r), size+r.size
+			}
+		}
+	}
+	if len(readings) == 0 {
+		return nil
+	}
+	m.gatherings++
+	if err := m.do(func() { m.fetch(readings, m.stream.Inbox(size)) }); err != nil {
 		return err
 	}
-	heads := len(c.Heads)
-	return m.do(func() {
-		parts := m.carve(4*heads, 8*len(s.Spans), 4*heads)
-		if !m.ready(c) {
-			return
+	for _, r := range readings {
+		s := sheetOf(r.cache)
+		if s.gathered == nil || s.gathering != m.gatherings {
+			s.gathered, s.gathering = map[subject]*reading{}, m.gatherings
 		}
-		recent, spans, out, cache := parts[0], parts[1], parts[2], sheetOf(c).Cache
-		cuda.Upload(m.stream, recent, s.RecentFrom[:heads])
-		cuda.Upload(m.stream, spans, s.Spans)
-		m.stream.Launch("lowest", cuda.Grid{heads, 1, 1}, min(256, threadsFor(longestHead(c.Heads)+1, 4)),
-			m.shape, cache, cache.Columns[s.Column], flag(s.Layerwise), recent, spans, int32(len(s.Spans)), out)
-		cuda.Download(m.stream, slots[:heads], out)
-	})
+		s.gathered[r.subject] = r
+	}
+	return nil
+}
+
+// readingsOf copies what it keeps of a question, whose slices the engine may use again.
+func (m *model) readingsOf(q backend.Question) (readings []*reading) {
+	for layer := range m.config.Layers {
+		for _, col := range q.Columns {
+			readings = append(readings, m.columnReading(q.Cache, layer, column(col)))
+		}
+		if q.Values {
+			readings = append(readings, m.columnReading(q.Cache, layer, kernel.Values))
+		}
+		if q.Queries > 0 {
+			readings = append(readings, m.queryReading(q.Cache, layer, q.Queries))
+		}
+	}
+	for layer, windows := range q.Windows {
+		for _, w := range windows {
+			w.Positions, w.Weights = slices.Clone(w.Positions), slices.Clone(w.Weights)
+			readings = append(readings, m.windowReading(q.Cache, layer, w))
+		}
+	}
+	if q.Selection != nil {
+		s := *q.Selection
+		s.RecentFrom, s.Spans = slices.Clone(s.RecentFrom), slices.Clone(s.Spans)
+		readings = append(readings, lowestReading(q.Cache, s))
+	}
+	return readings
 }

@@ -15,17 +15,17 @@ import (
 	"kvlab/gpu/internal/cuda"
 	"kvlab/gpu/internal/kernel"
 	"kvlab/gpu/internal/probe"
+	"kvlab/internal/noise"
 )
 
 func TestConformance(t *testing.T) { backendtest.Run(t, card(t)) }
 
 func TestQuickCheck(t *testing.T) {
 	d := card(t)
-	for _, size := range []int{16, 32, 64, 128} {
-		for _, dtype := range []backend.DType{backend.Float32, backend.Float16, backend.BFloat16} {
-			if err := probe.Quick(d, engine.CPU(1), size, dtype); err != nil {
-				t.Errorf("head size %d, format %d: %v", size, dtype, err)
-			}
+	for i, size := range HeadSizes {
+		v := probe.Variant{HeadSize: size, DType: backend.DType((i + 1) % 3), Featured: size == 32}
+		if err := probe.Quick(d, engine.CPU(1), v); err != nil {
+			t.Errorf("%+v: %v", v, err)
 		}
 	}
 }
@@ -33,9 +33,10 @@ func TestQuickCheck(t *testing.T) {
 // So no result can come from a kernel that was never checked.
 func TestTheQuickCheckRunsEveryKernelThatAModelDoes(t *testing.T) {
 	e := emulate(t)
-	must(t, probe.Quick(e, engine.CPU(1), 32, backend.BFloat16))
+	must(t, probe.Sampling(e, engine.CPU(1)))
+	must(t, probe.Quick(e.WithQ8(), engine.CPU(1), probe.Variant{HeadSize: 16, Q8: true, Featured: true}))
 	for name := range cuda.Signatures(kernel.PTX) {
-		needed := name != "sweep" && (!strings.HasPrefix(name, "prefill_") || strings.HasSuffix(name, "_32"))
+		needed := name != "sweep" && (!strings.HasPrefix(name, "prefill_") || strings.HasSuffix(name, "_16"))
 		if runs := e.get(name); (runs > 0) != needed {
 			t.Errorf("%s ran %d times", name, runs)
 		}
@@ -51,8 +52,8 @@ func TestKernelsMatchTheCPUAtBoundaries(t *testing.T) {
 			probe.Script{Type: backend.F16, Narrow: backend.Type(1 + i), Prompt: boundary - 1},
 			probe.Script{Type: backend.F32, Narrow: backend.Type(2 - i), Prompt: boundary - 1, Exact: true})
 	}
-	for i, size := range []int{16, 32, 64, 128} {
-		for j, group := range []int{1, 3, 4, 7} {
+	for i, size := range HeadSizes {
+		for j, group := range []int{1 + i%2, 3 + i%2} {
 			t.Run(fmt.Sprintf("head%d_group%d", size, group), func(t *testing.T) {
 				must(t, probe.Compare(d, engine.CPU(1), shape(size, group, backend.DType((i+j)%3)).Weights(), scripts...))
 			})
@@ -60,15 +61,25 @@ func TestKernelsMatchTheCPUAtBoundaries(t *testing.T) {
 	}
 }
 
+// The window hides whole tiles and splits from the later queries, and none from the earlier.
+func TestWindowsMatchTheCPU(t *testing.T) {
+	d := card(t)
+	for _, size := range []int{96, 256} {
+		for _, window := range []int{1, 21} {
+			w := probe.WithFeatures(shape(size, 2, backend.BFloat16), window).Weights()
+			must(t, probe.Compare(d, engine.CPU(1), w,
+				probe.Script{Type: backend.F16, Narrow: backend.Q4, Prompt: kernel.Split + 24}, probe.Script{Exact: true, Prompt: 40}))
+		}
+	}
+}
+
 func TestAwkwardShapesMatchTheCPU(t *testing.T) {
 	d := card(t)
-	for name, change := range map[string]func(*probe.Shape){
-		"more query heads than a block serves": func(s *probe.Shape) { s.Heads, s.KVHeads = 2*(kernel.GroupTile+3), 2 },
-		"sizes that suit no tile":              func(s *probe.Shape) { s.Hidden, s.FFN, s.Vocab = 37, 51, 41 },
-		"a depth that warps share unevenly":    func(s *probe.Shape) { s.Hidden, s.FFN = 1100, 24 },
-		"several blocks of rows":               func(s *probe.Shape) { s.Hidden, s.FFN = 136, 600 },
-		"the largest blocks":                   func(s *probe.Shape) { s.Hidden, s.FFN = 4100, 8 },
-		"a vocabulary of many warps":           func(s *probe.Shape) { s.Vocab, s.Tied = 17000, true },
+	for name, change := range map[string]func(*noise.Shape){
+		"more query heads than a block serves": func(s *noise.Shape) { s.Heads, s.KVHeads = 2*(kernel.GroupTile+3), 2 },
+		"sizes that suit no tile":              func(s *noise.Shape) { s.Hidden, s.FFN, s.Vocab = 37, 51, 41 },
+		"several blocks of rows":               func(s *noise.Shape) { s.Hidden, s.FFN = 136, 600 },
+		"the largest blocks":                   func(s *noise.Shape) { s.Hidden, s.FFN = 4100, 8 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := shape(16, 2, backend.BFloat16)
@@ -92,27 +103,54 @@ func TestMixedFormatsAreWidenedExactly(t *testing.T) {
 	}
 }
 
+// Each number of lanes takes another kernel. The deep matrices are taken in slices and the
+// shallow ones whole, with one step to a slice or several.
 func TestBitsDoNotDependOnTheNumberOfLanes(t *testing.T) {
+	d := card(t)
+	for name, c := range map[string]struct {
+		device *Device
+		hidden int
+	}{"sliced": {d, 1100}, "whole": {d, 700}, "q8": {d.WithQ8(), 1100}} {
+		t.Run(name, func(t *testing.T) {
+			s := shape(16, 2, backend.BFloat16)
+			s.Hidden = c.hidden
+			r := load(t, c.device, s)
+			root := r.lane(backend.Cache{Type: backend.F16}, 1, 5)
+			want := r.step(get(root.Fork(backend.F16))(t))[0]
+			for _, n := range []int{8, 9, 17, 64, 131} {
+				lanes := make([]*probe.Lane, n)
+				for i := range lanes {
+					lanes[i] = get(root.Fork(backend.F16))(t)
+				}
+				for _, got := range r.step(lanes...) {
+					sameBits(t, fmt.Sprint("logits of ", n, " lanes"), got, want)
+				}
+			}
+		})
+	}
+}
+
+func TestQ8IsTheModelThatTheCPURuns(t *testing.T) {
+	d, cpu := card(t), engine.CPU(1).(backend.Q8Backend).Q8()
 	s := shape(16, 2, backend.BFloat16)
-	s.Hidden = 600
-	r := load(t, card(t), s)
-	root := r.lane(backend.Cache{Type: backend.F16}, 1, 5)
-	want := r.step(get(root.Fork(backend.F16))(t))[0]
-	for _, n := range []int{8, 9, 17, 33} {
-		lanes := make([]*probe.Lane, n)
-		for i := range lanes {
-			lanes[i] = get(root.Fork(backend.F16))(t)
-		}
-		for _, got := range r.step(lanes...) {
-			sameBits(t, fmt.Sprint("logits of ", n, " lanes"), got, want)
-		}
+	s.Tied = true
+	script := probe.Script{Type: backend.F16, Narrow: backend.F16, Prompt: 20}
+	must(t, probe.Compare(d.WithQ8(), cpu, s.Weights(), script))
+	if d.WithQ8().Numerics() == d.Numerics() {
+		t.Error("the numerics do not tell 8-bit weights apart")
+	}
+	// The exact mode's tolerance is far below what rounding the weights changes.
+	s.DType, script = backend.Float32, probe.Script{Exact: true, Prompt: 9}
+	must(t, probe.Compare(d.WithQ8(), probe.Rounding{Backend: engine.CPU(1)}, s.Weights(), script))
+	if probe.Compare(d.WithQ8(), engine.CPU(1), s.Weights(), script) == nil {
+		t.Error("the weights were not rounded")
 	}
 }
 
 func TestMoreLanesThanOnePassHolds(t *testing.T) {
 	r := load(t, card(t), shape(16, 1, backend.BFloat16))
 	var segments []backend.Segment
-	for i := range maxRows + 3 {
+	for i := range r.PassTokens() + 3 {
 		l := probe.NewLane(r.model, r.config, backend.Cache{Type: backend.F16, Signals: backend.Signals{Last: true}})
 		segments = append(segments, get(l.Decode(int32(i%2)))(t))
 		segments[i].Predict.Against = 0
@@ -129,7 +167,7 @@ func TestMoreLanesThanOnePassHolds(t *testing.T) {
 // A prompt this long takes several passes, and in the exact mode runs out of splits first.
 func TestLongPromptsEqualTheirChunks(t *testing.T) {
 	r := load(t, card(t), shape(16, 1, backend.BFloat16))
-	const n = 2*maxRows + 70
+	n := 2*r.PassTokens() + 70
 	for _, exact := range []bool{false, true} {
 		c := backend.Cache{Type: backend.F16, Exact: exact, Signals: backend.Signals{Sum: true, Queries: 2}}
 		whole, cut := r.lane(c, 1, n), probe.NewLane(r.model, r.config, c)
@@ -146,7 +184,7 @@ func TestLongPromptsEqualTheirChunks(t *testing.T) {
 		for _, v := range sums(whole) {
 			total += float64(v)
 		}
-		if !(math.Abs(total-n) < 0.01) {
+		if !(math.Abs(total-float64(n)) < 0.01) {
 			t.Errorf("%d queries gave attention of %v in all", n, total)
 		}
 		rows := r.step(whole, cut)

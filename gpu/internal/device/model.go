@@ -3,7 +3,6 @@ package device
 import (
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/dustin/go-humanize"
 
@@ -22,24 +21,31 @@ type model struct {
 	work    workspace
 	pages   [backend.Q4 + 1]pagePool
 	patches patcher
-	graphs  map[passShape]cuda.Graph
+	// moves wait here, so that those of all lanes take one launch.
+	moves  []kernel.Move
+	graphs map[passShape]cuda.Graph
 	// owned is all device memory of the model, with its sizes, and headroom is how much
 	// more it can take without touching the driver's share.
 	owned    map[cuda.Ptr]int
 	headroom int64
+	// retired is owned memory that is no longer wanted, but that queued work may still use.
+	retired []cuda.Ptr
 
 	available, pageBytes int64
 	slabBytes            int
 	// epoch changes whenever the tables of all caches must be sent again.
 	epoch int
+	// launchedMoves and gatherings count how often the moves and the inbox were replaced.
+	launchedMoves, gatherings int
 }
 
 func newModel(d *Device, c backend.Config) *model {
 	m := &model{ctx: d.ctx, config: c, graphs: map[passShape]cuda.Graph{}, owned: map[cuda.Ptr]int{}}
+	m.weights.q8 = d.q8
 	m.shape = kernel.Shape{
 		Layers: int32(c.Layers), Hidden: int32(c.Hidden), Vocab: int32(c.Vocab),
 		Heads: int32(c.Heads), KVHeads: int32(c.KVHeads), HeadSize: int32(c.HeadSize),
-		Eps: c.NormEps, Scale: float32(1 / math.Sqrt(float64(c.HeadSize))),
+		Rotations: int32(len(c.RotationTable(false))), Eps: c.NormEps,
 	}
 	for t := range m.pages {
 		m.pages[t].bytes = backend.PageSize * backend.Type(t).EntryBytes(c.HeadSize)
@@ -58,7 +64,7 @@ type region struct {
 // layout lists what a model takes before any cache, and allocates nothing.
 func (m *model) layout(w *backend.Weights) (regions []region, bytes int64) {
 	regions = m.layWeights(w)
-	regions = append(regions, m.layWorkspace()...)
+	regions = append(regions, m.layWorkspace(w.Needs())...)
 	for _, r := range regions {
 		bytes += int64(r.bytes)
 	}
@@ -103,19 +109,38 @@ func (m *model) Available() int64 { return m.available }
 
 // do runs one call's work to its end.
 func (m *model) do(work func()) error {
+	return m.queue(func() {
+		work()
+		m.stream.Fail(m.stream.Wait())
+	})
+}
+
+// queue starts one call's work, after the moves that are waiting.
+func (m *model) queue(work func()) error {
 	if m.stream == nil {
-		return errors.New("the model is closed")
+		return errClosed
 	}
 	return m.ctx.Do(func() (err error) {
-		defer func() {
-			m.patches.reset()
-			if err = m.stream.Wait(); err != nil {
-				m.epoch++ // Patches that were counted as sent may not have arrived.
-			}
-		}()
+		defer func() { err = m.settle() }()
+		m.launchMoves()
 		work()
 		return nil
 	})
+}
+
+var errClosed = errors.New("the model is closed")
+
+// settle ends a call, and waits for the card only if it has failed.
+func (m *model) settle() error {
+	m.patches.reset()
+	if !m.stream.Busy() {
+		m.freeRetired()
+	}
+	if !m.stream.Failed() {
+		return nil
+	}
+	m.epoch++ // Patches that were counted as sent may not have arrived.
+	return m.stream.Wait()
 }
 
 // alloc returns 0 if the stream has failed. It may move pages, so a call allocates
@@ -139,10 +164,21 @@ func (m *model) alloc(bytes int) cuda.Ptr {
 	return p
 }
 
+// free puts off the driver's call, which would wait for the card, until that is idle
+// or the memory is needed.
 func (m *model) free(p cuda.Ptr) {
-	m.headroom += int64(m.owned[p])
-	delete(m.owned, p)
-	m.stream.Free(p)
+	if p != 0 {
+		m.retired = append(m.retired, p)
+	}
+}
+
+func (m *model) freeRetired() {
+	for _, p := range m.retired {
+		m.headroom += int64(m.owned[p])
+		delete(m.owned, p)
+		m.stream.Free(p)
+	}
+	m.retired = m.retired[:0]
 }
 
 // Close frees everything. On a lost card that is left to the end of the process.
@@ -153,7 +189,7 @@ func (m *model) Close() error {
 	err := m.ctx.Do(func() error {
 		m.discardGraphs()
 		for p := range m.owned {
-			m.free(p)
+			m.stream.Free(p)
 		}
 		return m.stream.Close()
 	})

@@ -51,7 +51,7 @@ func (m *model) Alloc(t backend.Type) (backend.Page, error) {
 		return 0, fmt.Errorf("%w: the GPU has room for %s of cache", backend.ErrOutOfMemory, humanize.IBytes(uint64(m.available)))
 	}
 	if len(pool.free) == 0 {
-		if err := m.do(func() { m.addSlab(pool) }); err != nil {
+		if err := m.queue(func() { m.addSlab(pool) }); err != nil {
 			return 0, err
 		}
 	}
@@ -99,13 +99,14 @@ func (m *model) addSlab(pool *pagePool) {
 	slices.Reverse(pool.free[first:])
 }
 
-// reclaim gives the driver every slab that the pages in use can do without, and
-// reports whether there was one.
+// reclaim gives the driver the retired memory and every slab that the pages in use can
+// do without, and reports whether there was any.
 func (m *model) reclaim() bool {
 	before := len(m.owned)
 	for t := range m.pages {
 		m.shrink(&m.pages[t])
 	}
+	m.freeRetired()
 	return len(m.owned) < before
 }
 
@@ -178,7 +179,7 @@ func (m *model) copyPages(pairs []kernel.PagePair, bytes int) {
 }
 
 func (m *model) CopyPages(from, to backend.Type, pairs []backend.PagePair) error {
-	return m.do(func() {
+	return m.queue(func() {
 		addresses := m.pages[from].addresses(&m.pages[to], pairs)
 		if from == to {
 			m.copyPages(addresses, m.pages[from].bytes)

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"math/bits"
 	"strconv"
 
@@ -22,13 +23,15 @@ type passShape struct {
 	rows, pieces, picks, firstLogit int
 	// slotBlocks and queryBlocks are the widths of attention's grids.
 	slotBlocks, queryBlocks int
-	signals                 bool
+	signals, sparse         bool
 }
 
 func (m *model) shapeOf(p *pass) passShape {
-	s := passShape{kind: p.kind, rows: len(p.rows), pieces: len(p.pieces), picks: len(p.picks), firstLogit: p.firstLogit, signals: p.signals}
+	s := passShape{kind: p.kind, rows: len(p.rows), pieces: len(p.pieces), picks: len(p.picks), firstLogit: p.firstLogit}
+	s.signals, s.sparse = p.signals, p.sparse
 	if p.tiled() {
-		s.slotBlocks, s.queryBlocks = ceilDiv(p.visible, kernel.Tile), ceilDiv(p.longest, kernel.Tile)
+		slots, _ := kernel.PrefillTiling(m.config.HeadSize)
+		s.slotBlocks, s.queryBlocks = ceilDiv(p.visible, slots), ceilDiv(p.longest, kernel.Tile)
 		return s
 	}
 	bucket := 1 << bits.Len(uint((p.visible-1)/kernel.Split))
@@ -77,36 +80,59 @@ type launcher struct {
 
 func (m *model) launcher(shape passShape) *launcher {
 	l := &launcher{m, shape, m.work.narrow, m.work.pass}
-	if shape.exact || m.weights.dtype == backend.Float32 {
+	if shape.exact || m.weights.q8 || m.weights.dtype == backend.Float32 {
 		l.activations = m.work.wide
 	}
 	c := m.config
 	splitHeads := m.work.splits.bytes / m.splitBytes() * c.Heads
 	l.pass.Scores = m.work.splits.at
 	l.pass.SplitOut = l.pass.Scores.Add(4 * splitHeads * kernel.Split)
-	l.pass.SplitSoftmax = l.pass.SplitOut.Add(4 * splitHeads * c.HeadSize)
-	l.pass.Mixed, l.pass.MixedStride, l.pass.MixedDType = l.mixed, int32(roundUp(c.Heads*c.HeadSize, depthStep)), int32(l.dtype)
+	l.pass.PageScores = l.pass.SplitOut.Add(4 * splitHeads * c.HeadSize)
+	l.pass.SplitSoftmax = l.pass.PageScores.Add(4 * splitHeads * splitPages)
+	l.pass.Mixed, l.pass.MixedStride, l.pass.MixedDType = l.mixed, int32(roundUp(c.Heads*c.HeadSize, kernel.Step)), int32(l.dtype)
 	return l
 }
 
+// all follows the model's program.
 func (l *launcher) all() {
-	w, pass := &l.weights, l.pass
-	l.stream.Launch("embed", cuda.Grid{l.rows, 1, 1}, min(256, l.rowThreads()),
-		l.shape, pass, w.embed.data, int32(w.embed.depth), int32(w.dtype), w.invFreq)
-	for i := range w.layers {
-		layer := &w.layers[i]
-		l.normalize(layer.attnNorm, l.rows, 0, pass.NaNLayer, max(i-1, 0))
-		l.multiply(&layer.qkv, l.normed, kernel.Store, pass.QKV)
-		l.attention(layer, int32(i))
-		l.multiply(&layer.out, l.mixed, kernel.Add, pass.Residual)
-
-		l.normalize(layer.ffnNorm, l.rows, 0, pass.NaNLayer, i)
-		l.multiply(&layer.gateUp, l.normed, kernel.Gate, l.gated)
-		l.multiply(&layer.down, l.gated, kernel.Add, pass.Residual)
+	for _, in := range l.weights.program {
+		l.execute(in)
 	}
-	logits, nanLayers := l.logitRow(l.firstLogit)
-	l.normalize(w.norm, l.picks, l.work.picks, nanLayers, len(w.layers)-1)
-	l.product(w.output, l.normed, kernel.Store, logits, l.picks, false)
+}
+
+func (l *launcher) execute(in instruction) {
+	w, layer, eachRow := &l.weights, &l.weights.layers[in.Layer], cuda.Grid{l.rows, 1, 1}
+	switch in.Op {
+	case backend.OpEmbed:
+		l.stream.Launch("embed", eachRow, min(256, l.rowThreads()), l.shape, l.pass, w.embed.Matrix, cmp.Or(l.config.EmbedScale, 1))
+	case backend.OpQKV:
+		l.normalize(in.norm, l.rows, 0, l.pass.NaNLayer, max(in.Layer-1, 0))
+		l.multiply(&layer.qkv, l.normed, kernel.Store, l.pass.QKV, l.rows)
+	case backend.OpAttend:
+		l.attention(layer)
+	case backend.OpOut:
+		l.finishBlock(&layer.out, l.mixed, in.Aside)
+	case backend.OpGate:
+		l.normalize(in.norm, l.rows, 0, l.pass.NaNLayer, in.Layer)
+		l.multiply(&layer.gateUp, l.normed, layer.gate, l.gated, l.rows)
+	case backend.OpDown:
+		l.finishBlock(&layer.down, l.gated, in.Aside)
+	case backend.OpAddNormed:
+		l.stream.Launch("add_normed", eachRow, l.rowThreads(), l.shape, l.pass, in.norm, l.work.aside)
+	case backend.OpLogits:
+		logits, nanLayers := l.logitRow(l.firstLogit)
+		l.normalize(in.norm, l.picks, l.work.picks, nanLayers, in.Layer)
+		l.multiply(w.output, l.normed, kernel.Store, logits, l.picks)
+	}
+}
+
+// finishBlock takes a block's last product, and adds it to the residual stream or puts it aside.
+func (l *launcher) finishBlock(w *matrix, in cuda.Ptr, aside bool) {
+	if aside {
+		l.multiply(w, in, kernel.Store, l.work.aside, l.rows)
+	} else {
+		l.multiply(w, in, kernel.Add, l.pass.Residual, l.rows)
+	}
 }
 
 // logitRow locates a row of logits, and the layer that it blames for a NaN.
@@ -122,51 +148,25 @@ func (l *launcher) rowThreads() int { return threadsFor(l.config.Hidden, 4) }
 
 func (l *launcher) normalize(weight cuda.Ptr, rows int, picks, nanLayers cuda.Ptr, blame int) {
 	l.stream.Launch("normalize", cuda.Grid{rows, 1, 1}, l.rowThreads(),
-		l.shape, l.pass, weight, picks, l.normed, int32(roundUp(l.config.Hidden, depthStep)), nanLayers, int32(blame))
+		l.shape, l.pass, weight, picks, l.normed, int32(roundUp(l.config.Hidden, kernel.Step)), nanLayers, int32(blame))
 }
 
-func (l *launcher) multiply(w *matrix, in cuda.Ptr, mode kernel.Mode, out cuda.Ptr) {
-	l.product(w, in, mode, out, l.rows, !l.decode)
-}
-
-// product picks a kernel. Those for 8, 16 and 32 tokens give the same bits.
-func (l *launcher) product(w *matrix, in cuda.Ptr, mode kernel.Mode, out cuda.Ptr, tokens int, prefill bool) {
-	p := kernel.Product{
-		Weights: w.data, In: in, Out: out, Bias: w.bias,
-		Rows: int32(w.rows), Depth: int32(w.depth), DType: int32(l.weights.dtype), Tokens: int32(tokens),
-		Mode: mode, Outputs: int32(w.outputs), OutStride: int32(w.outputs), OutDType: int32(l.dtype),
-	}
-	if mode == kernel.Gate {
-		p.OutStride = int32(roundUp(w.outputs, depthStep))
-	}
-	launch := func(name string, blockTokens, blockRows, threads int) {
-		l.stream.Launch(name, cuda.Grid{ceilDiv(tokens, blockTokens), ceilDiv(w.rows, blockRows), 1}, threads, p)
-	}
-	switch {
-	case l.dtype == backend.Float32:
-		launch("product_exact", 8, rowTile, 128)
-	case prefill:
-		launch("product_tiled", 64, 128, 256)
-	case tokens <= 8:
-		launch("product_8", 8, rowTile, 256)
-	case tokens <= 16:
-		launch("product_16", 16, rowTile, 256)
-	default:
-		launch("product_32", 32, rowTile, 256)
-	}
-}
-
-func (l *launcher) attention(w *layer, layer int32) {
+func (l *launcher) attention(w *layer) {
 	c := l.config
-	l.stream.Launch("append", cuda.Grid{l.rows, ceilDiv(c.Heads+2*c.KVHeads, 4), 1}, 128, l.shape, l.pass, layer, w.qNorm, w.kNorm)
+	l.stream.Launch("append", cuda.Grid{l.rows, ceilDiv(c.Heads+2*c.KVHeads, 4), 1}, 128, l.shape, l.pass, w.block, w.qNorm, w.kNorm)
 	launch := func(name string, grid cuda.Grid, threads int) {
-		l.stream.Launch(name, grid, threads, l.shape, l.pass, layer)
+		l.stream.Launch(name, grid, threads, l.shape, l.pass, w.block)
+	}
+	if l.sparse {
+		launch("score_pages", cuda.Grid{2 * l.slotBlocks, c.KVHeads, l.rows}, 128)
+		launch("cut_pages", cuda.Grid{c.Heads, l.rows, 1}, 32)
 	}
 	signals := "signals"
 	if l.tiled() {
 		size := strconv.Itoa(c.HeadSize)
+		_, parts := kernel.PrefillTiling(c.HeadSize)
 		signals = "prefill_signals_" + size
-		launch("prefill_"+size, cuda.Grid{l.queryBlocks, c.Heads, l.pieces}, 128)
+		launch("prefill_"+size, cuda.Grid{l.queryBlocks, c.Heads * parts, l.pieces}, 128)
 	} else {
 		launch("attend", cuda.Grid{l.slotBlocks, c.KVHeads * ceilDiv(c.Heads/c.KVHeads, kernel.GroupTile), l.rows}, kernel.Split)
 		launch("merge", cuda.Grid{c.Heads, l.rows, 1}, roundUp(c.HeadSize, 32))

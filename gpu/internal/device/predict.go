@@ -1,9 +1,6 @@
 package device
 
 import (
-	"errors"
-	"fmt"
-
 	"kvlab/engine/backend"
 	"kvlab/gpu/internal/cuda"
 	"kvlab/gpu/internal/kernel"
@@ -20,25 +17,6 @@ type predictions struct {
 
 	// These are on the card.
 	requestsAt, answersAt, lostAt, attentionAt cuda.Ptr
-}
-
-func (m *model) validatePredict(all []backend.Segment, s backend.Segment) error {
-	p := s.Predict
-	if int(p.Force) >= m.config.Vocab {
-		return fmt.Errorf("token %d is outside the vocabulary of %d", p.Force, m.config.Vocab)
-	}
-	if p.Against >= len(all) || p.Against >= 0 && (all[p.Against].Predict == nil || !all[p.Against].Cache.Signals.Last) {
-		return fmt.Errorf("segment %d, to compare with, must predict and keep the last attention", p.Against)
-	}
-	if !p.Attention {
-		return nil
-	}
-	for _, h := range s.Cache.Heads {
-		if !s.Cache.Signals.Last || len(h.Positions) != len(s.Cache.Heads[0].Positions) {
-			return errors.New("mean attention needs the last attention and heads of one length")
-		}
-	}
-	return nil
 }
 
 // newPredictions makes room for the results, on the host and on the card.
@@ -112,12 +90,17 @@ func (m *model) predict(r *predictions) {
 }
 
 // outputs completes the results once they have arrived.
-func (r *predictions) outputs() []backend.Output {
+func (r *predictions) outputs(c *backend.Config) []backend.Output {
 	for row, i := range r.predicting {
 		a, out := r.answers[row], &r.out[i]
 		out.Token, out.Logprob, out.KL = a.Chosen.Token, a.Chosen.Logprob, a.KL
 		for j, choice := range a.Top {
 			out.Top[j] = backend.Choice(choice)
+		}
+		for head := range out.Lost {
+			if c.Blocks != nil && c.Blocks[head/c.KVHeads].Window > 0 {
+				out.Lost[head] = 0
+			}
 		}
 		if out.Logprob != out.Logprob {
 			out.NaNLayer = int(a.NaNLayer)

@@ -17,6 +17,7 @@ import (
 	"kvlab/gpu/internal/kernel"
 	"kvlab/gpu/internal/probe"
 	"kvlab/gpu/internal/standin"
+	"kvlab/internal/noise"
 )
 
 // With KVLAB_TEST_DRIVER=system, the tests use the driver that the library path gives.
@@ -27,6 +28,8 @@ type emulator struct {
 	*Device
 	set func(name string, value int)
 	get func(name string) int
+	// watch gives the bytes that kernels have read from an allocation since the first call for it.
+	watch func(at cuda.Ptr) int
 }
 
 func emulate(t *testing.T) *emulator {
@@ -46,6 +49,7 @@ func emulate(t *testing.T) *emulator {
 	library := get(purego.Dlopen(path, purego.RTLD_NOW))(t)
 	purego.RegisterLibFunc(&e.set, library, "standinSet")
 	purego.RegisterLibFunc(&e.get, library, "standinGet")
+	purego.RegisterLibFunc(&e.watch, library, "standinWatch")
 	return e
 }
 
@@ -83,8 +87,8 @@ func get[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
-func shape(headSize, group int, dtype backend.DType) probe.Shape {
-	return probe.Shape{
+func shape(headSize, group int, dtype backend.DType) noise.Shape {
+	return noise.Shape{
 		Config: backend.Config{Layers: 1, Hidden: 40, FFN: 52, Vocab: 67, Heads: group, KVHeads: 1, HeadSize: headSize},
 		DType:  dtype, Bias: true, HeadNorm: true,
 	}
@@ -96,7 +100,7 @@ type rig struct {
 	*model
 }
 
-func load(t *testing.T, d *Device, s probe.Shape) rig {
+func load(t *testing.T, d *Device, s noise.Shape) rig {
 	t.Helper()
 	m := get(d.Load(s.Weights()))(t).(*model)
 	t.Cleanup(func() { must(t, m.Close()) })
@@ -104,11 +108,7 @@ func load(t *testing.T, d *Device, s probe.Shape) rig {
 }
 
 func (r rig) tokens(seed, n int) []int32 {
-	tokens := make([]int32, n)
-	for i := range tokens {
-		tokens[i] = int32(backend.Mix(uint64(seed), uint64(i)) % uint64(r.config.Vocab))
-	}
-	return tokens
+	return noise.Tokens(r.config.Vocab, uint64(seed), n)
 }
 
 // lane has been through a prompt of n tokens.

@@ -2,6 +2,7 @@ package device
 
 import (
 	"bytes"
+	"slices"
 
 	"kvlab/engine/backend"
 	"kvlab/gpu/internal/cuda"
@@ -20,9 +21,15 @@ type sheet struct {
 	tables    [][]backend.Page
 	positions []int
 
-	// queries is a ring of Signals.Queries, into which seen have been written.
+	// queries has a ring of Signals.Queries for each layer, into which seen have been written.
 	queries cuda.Ptr
 	seen    int
+
+	// movesIn is the launch of moves that the cache last joined, counted from 1.
+	movesIn int
+	// gathered is what was read ahead in a gathering, while the cache has not changed.
+	gathered  map[subject]*reading
+	gathering int
 }
 
 func sheetOf(c *backend.Cache) *sheet { return c.Device.(*sheet) }
@@ -30,13 +37,19 @@ func sheetOf(c *backend.Cache) *sheet { return c.Device.(*sheet) }
 // room is the number of slots that a head of n entries is given.
 func room(n int) int { return roundUp(n+max(n/8, 64), backend.PageSize) }
 
-// queryBytes is the size of one token's queries in all layers.
-func (m *model) queryBytes() int { return 4 * m.config.Layers * m.config.Heads * m.config.HeadSize }
+// queryBytes is the size of one token's queries in one layer.
+func (m *model) queryBytes() int { return 4 * m.config.Heads * m.config.HeadSize }
 
 // query is where the n-th query that a cache has seen is kept.
-func (m *model) query(c *backend.Cache, n int) cuda.Ptr {
+func (m *model) query(c *backend.Cache, layer, n int) cuda.Ptr {
 	ring := c.Signals.Queries
-	return sheetOf(c).queries.Add((n%ring + ring) % ring * m.queryBytes())
+	return sheetOf(c).queries.Add((layer*ring + (n%ring+ring)%ring) * m.queryBytes())
+}
+
+// unbroken is how many queries, from the n-th on, lie in a row before a cache's ring wraps.
+func unbroken(c *backend.Cache, n int) int {
+	ring := c.Signals.Queries
+	return ring - (n%ring+ring)%ring
 }
 
 // ready brings the sheets of caches up to date, and reports whether it could.
@@ -58,8 +71,9 @@ func (m *model) fit(c *backend.Cache) {
 	}
 	s := sheetOf(c)
 	if s.queries == 0 && c.Signals.Queries > 0 {
-		s.queries = m.alloc(c.Signals.Queries * m.queryBytes())
-		m.stream.Zero(s.queries, c.Signals.Queries*m.queryBytes())
+		size := m.config.Layers * c.Signals.Queries * m.queryBytes()
+		s.queries = m.alloc(size)
+		m.stream.Zero(s.queries, size)
 	}
 	if !s.suits(c) {
 		m.relay(c)
@@ -107,9 +121,11 @@ func (m *model) relay(c *backend.Cache) {
 	m.free(s.Heads)
 	s.Cache, s.heads = fresh, heads
 	clear(s.tables)
+	s.forget()
 }
 
-// describe lays a sheet out from an address on.
+// describe lays a sheet out from an address on. Moves rely on the signal columns
+// following the positions.
 func describe(c *backend.Cache, heads []kernel.Head, at cuda.Ptr) (d kernel.Cache, size int) {
 	take := func(bytes int) cuda.Ptr {
 		size += bytes
@@ -150,7 +166,10 @@ func (m *model) send(c *backend.Cache, fresh int) {
 		known := min(s.positions[i], n-fresh)
 		patch(m, s.Positions.Add(4*(int(s.heads[i].Start)+known)), h.Positions[known:])
 		m.sendTable(s, i, &m.pages[c.Type], h.Pages[:ceilDiv(n, backend.PageSize)])
-		stale = stale || int(s.heads[i].Length) != n
+		if int(s.heads[i].Length) != n {
+			stale = true
+			s.forget()
+		}
 		s.positions[i], s.heads[i].Length = n, int32(n)
 	}
 	if stale {
@@ -181,7 +200,9 @@ func (m *model) Drop(c *backend.Cache) {
 	s := sheetOf(c)
 	c.Device = nil
 	// Freeing fails only on a lost card, and then so does the next call.
-	_ = m.do(func() {
+	_ = m.queue(func() {
+		// The cache's moves are still waiting only if their launch has just failed.
+		m.moves = slices.DeleteFunc(m.moves, func(move kernel.Move) bool { return move.Positions == s.Positions })
 		m.free(s.Heads)
 		m.free(s.queries)
 	})

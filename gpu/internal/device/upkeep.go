@@ -2,33 +2,77 @@ package device
 
 import (
 	"fmt"
+	"slices"
 
 	"kvlab/engine/backend"
 	"kvlab/gpu/internal/cuda"
+	"kvlab/gpu/internal/kernel"
 )
 
+var _ backend.ValueWriter = (*model)(nil)
+
+// Move only adds to a queue, which the next call that does anything else launches.
 func (m *model) Move(c *backend.Cache, moves []backend.Move) error {
 	for _, move := range moves {
 		if n := int32(len(c.Heads[move.Head].Positions)); min(move.From, move.To) < 0 || max(move.From, move.To) >= n {
 			return fmt.Errorf("cannot move slot %d to %d in a head of %d", move.From, move.To, n)
 		}
 	}
-	return m.do(func() {
-		if !m.ready(c) {
-			return
+	if m.stream == nil {
+		return errClosed
+	}
+	if !m.canJoinMoves(c) {
+		if err := m.queue(func() { m.fit(c) }); err != nil {
+			return err
 		}
-		inBatches(m, moves, func(list cuda.Ptr, count int) {
-			m.stream.Launch("move_entries", cuda.Grid{ceilDiv(count, 4), 1, 1}, 128, m.shape, sheetOf(c).Cache, list, int32(count))
-		})
+	}
+	s, pool := sheetOf(c), &m.pages[c.Type]
+	s.movesIn = m.launchedMoves + 1
+	s.forget()
+	common := kernel.Move{Positions: s.Positions, Slots: s.heads[len(c.Heads)].Start, Type: s.Type}
+	for _, kept := range keptColumns(c.Signals) {
+		common.Columns += flag(kept)
+	}
+	for _, move := range moves {
+		h, start, queued := &c.Heads[move.Head], s.heads[move.Head].Start, common
+		queued.FromPage, queued.ToPage = pool.pages[h.Pages[move.From/backend.PageSize]].at, pool.pages[h.Pages[move.To/backend.PageSize]].at
+		queued.From, queued.To, queued.Position = start+move.From, start+move.To, h.Positions[move.From]
+		m.moves = append(m.moves, queued)
+	}
+	return nil
+}
+
+// longQueue of moves is launched before any more join it, to bound its memory.
+const longQueue = 1 << 17
+
+// canJoinMoves is false for a cache that has moves waiting, as the moves of one launch have no order.
+func (m *model) canJoinMoves(c *backend.Cache) bool {
+	return c.Device != nil && sheetOf(c).movesIn <= m.launchedMoves && sheetOf(c).suits(c) && len(m.moves) < longQueue
+}
+
+// launchMoves keeps the queue if it fails, as the moves belong to other calls than the
+// one that gets the error. Making some of them twice does no harm.
+func (m *model) launchMoves() {
+	inBatches(m, m.moves, func(list cuda.Ptr, count int) {
+		m.stream.Launch("move_entries", cuda.Grid{ceilDiv(count, 4), 1, 1}, 128, m.shape, list, int32(count))
 	})
+	if m.stream.Failed() {
+		return
+	}
+	m.launchedMoves++
+	m.moves = m.moves[:0]
+	if cap(m.moves) > 2*longQueue {
+		m.moves = nil
+	}
 }
 
 func (m *model) Clone(dst, src *backend.Cache) error {
 	if src.Device == nil {
 		return nil
 	}
-	return m.do(func() {
-		if m.fit(dst); !m.ready(src) {
+	return m.queue(func() {
+		m.fit(dst)
+		if !m.ready(src) {
 			return
 		}
 		to, from := sheetOf(dst), sheetOf(src)
@@ -37,8 +81,12 @@ func (m *model) Clone(dst, src *backend.Cache) error {
 		for i, h := range dst.Heads {
 			to.positions[i] = min(from.positions[i], len(h.Positions))
 		}
-		for n := from.seen - min(from.seen, dst.Signals.Queries, src.Signals.Queries); n < from.seen; n++ {
-			m.stream.Copy(m.query(dst, n), m.query(src, n), m.queryBytes())
+		for n := from.seen - min(from.seen, dst.Signals.Queries, src.Signals.Queries); n < from.seen; {
+			run := min(from.seen-n, unbroken(dst, n), unbroken(src, n))
+			for layer := range m.config.Layers {
+				m.stream.Copy(m.query(dst, layer, n), m.query(src, layer, n), run*m.queryBytes())
+			}
+			n += run
 		}
 	})
 }
@@ -47,32 +95,51 @@ func (m *model) SetSums(c *backend.Cache, layer int, src [][]float32) error {
 	if err := requireColumn(c, backend.Sum); err != nil {
 		return err
 	}
-	return m.do(func() {
+	return m.queue(func() {
 		if !m.ready(c) {
 			return
 		}
+		s := sheetOf(c)
+		s.forget()
 		for kv, sums := range src {
 			head := layer*m.config.KVHeads + kv
-			cuda.Upload(m.stream, sheetOf(c).column(backend.Sum, head), sums[:min(len(sums), len(c.Heads[head].Positions))])
+			column := s.Columns[backend.Sum].Add(4 * int(s.heads[head].Start))
+			cuda.Upload(m.stream, column, sums[:min(len(sums), len(c.Heads[head].Positions))])
 		}
 	})
 }
 
 func (m *model) SetKeys(c *backend.Cache, n int, keys []float32) error {
-	for _, h := range c.Heads {
-		if len(h.Positions) < n {
-			return fmt.Errorf("cannot set %d keys in a head of %d", n, len(h.Positions))
+	slots := make([]backend.Slot, n*len(c.Heads))
+	for i := range slots {
+		slots[i] = backend.Slot{Head: int32(i / n), Slot: int32(i % n)}
+	}
+	return m.setVectors(c, kernel.Key, slots, keys)
+}
+
+func (m *model) SetValues(c *backend.Cache, slots []backend.Slot, values []float32) error {
+	return m.setVectors(c, kernel.Value, slots, values)
+}
+
+func (m *model) setVectors(c *backend.Cache, which int32, slots []backend.Slot, numbers []float32) error {
+	for _, at := range slots {
+		if n := len(c.Heads[at.Head].Positions); at.Slot < 0 || int(at.Slot) >= n {
+			return fmt.Errorf("cannot set slot %d in a head of %d", at.Slot, n)
 		}
 	}
-	size, first := m.config.HeadSize, 0
-	return m.do(func() {
+	size := m.config.HeadSize
+	return m.queue(func() {
 		if !m.ready(c) {
 			return
 		}
-		// A batch holds whole keys, as their size divides listBytes.
-		inBatches(m, keys[:len(c.Heads)*n*size], func(list cuda.Ptr, count int) {
-			m.stream.Launch("set_keys", cuda.Grid{count / size, 1, 1}, 32, m.shape, sheetOf(c).Cache, list, int32(first), int32(n))
-			first += count / size
-		})
+		sheetOf(c).forget()
+		for batch := range slices.Chunk(slots, listBytes/(sizeOf[backend.Slot]()+4*size)) {
+			list := m.work.lists
+			vectors := list.Add(len(cuda.Bytes(batch)))
+			cuda.Upload(m.stream, list, batch)
+			cuda.Upload(m.stream, vectors, numbers[:len(batch)*size])
+			m.stream.Launch("set_vectors", cuda.Grid{len(batch), 1, 1}, 32, m.shape, sheetOf(c).Cache, which, list, vectors)
+			numbers = numbers[len(batch)*size:]
+		}
 	})
 }

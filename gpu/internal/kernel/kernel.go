@@ -26,7 +26,7 @@ func Prelude() string { return join("prelude.cuh") }
 // Source is all the kernels as one unit, to be compiled after a prelude.
 func Source() string {
 	return join("types.cuh", "common.cuh", "page.cuh",
-		"product.cu", "layer.cu", "attend.cu", "prefill.cu", "predict.cu", "upkeep.cu", "inspect.cu")
+		"product.cu", "layer.cu", "sparse.cu", "attend.cu", "prefill.cu", "predict.cu", "upkeep.cu", "inspect.cu")
 }
 
 func join(names ...string) string {

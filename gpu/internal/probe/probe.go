@@ -1,5 +1,4 @@
-// Package probe checks one back end against another on a tiny random model, in a
-// fraction of a second.
+// Package probe checks one back end against another on tiny random models.
 package probe
 
 import (
@@ -11,19 +10,6 @@ import (
 
 	"kvlab/engine/backend"
 )
-
-// quickScripts cross a page, a tile and a split, in both modes and all cache types.
-var quickScripts = []Script{
-	{Type: backend.F16, Narrow: backend.Q8, Prompt: 131, Crowds: true},
-	{Type: backend.F32, Narrow: backend.F32, Exact: true, Prompt: 18},
-	{Type: backend.F32, Narrow: backend.Q4, Exact: true, Prompt: 18},
-}
-
-// Quick compares the kernels that serve one head size and one format of weights.
-func Quick(tested, trusted backend.Backend, headSize int, dtype backend.DType) error {
-	config := backend.Config{Layers: 1, Hidden: 72, FFN: 88, Vocab: 131, Heads: 2, KVHeads: 1, HeadSize: headSize}
-	return Compare(tested, trusted, Shape{Config: config, DType: dtype, Bias: true, HeadNorm: true}.Weights(), quickScripts...)
-}
 
 // Compare runs scripts on two back ends, and says where they differ beyond rounding.
 func Compare(tested, trusted backend.Backend, w *backend.Weights, scripts ...Script) error {

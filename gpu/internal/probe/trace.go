@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"kvlab/engine/backend"
+	"kvlab/internal/noise"
 )
 
 // Script is a short experiment that makes every kind of call. Its tokens and evictions
@@ -14,8 +15,8 @@ type Script struct {
 	Type, Narrow backend.Type
 	Exact        bool
 	Prompt       int
-	// Crowds adds steps of 9 and 17 lanes, which take wider matrix kernels.
-	Crowds bool
+	// Crowds adds a step of so many lanes for each, as more lanes take other matrix kernels.
+	Crowds []int
 }
 
 func (s Script) String() string {
@@ -65,22 +66,18 @@ func (s Script) Run(m backend.Model, config backend.Config) (Trace, error) {
 	for range steps {
 		r.step(full, fork)
 	}
+	r.abilities(full)
 	r.inspect("full", full)
 	r.forward("fork's prefill", r.must(fork.Prefill(r.tokens(fork.next, 2))))
 	r.inspect("fork", fork)
-	if s.Crowds {
-		r.crowd(full.Cache, 9)
-		r.crowd(full.Cache, 17)
+	for _, lanes := range s.Crowds {
+		r.crowd(full.Cache, lanes)
 	}
 	return r.trace, r.err
 }
 
 func (r *recorder) tokens(first, n int) []int32 {
-	tokens := make([]int32, n)
-	for i := range tokens {
-		tokens[i] = int32(backend.Mix(1, uint64(first+i)) % uint64(r.config.Vocab))
-	}
-	return tokens
+	return noise.Tokens(r.config.Vocab, 1, first+n)[first:]
 }
 
 func (r *recorder) must(s backend.Segment, err error) backend.Segment {
@@ -103,7 +100,7 @@ func (r *recorder) note(name string, values ...float32) {
 func (r *recorder) step(full, fork *Lane) {
 	token := r.tokens(full.next, 1)[0]
 	a, b := r.must(full.Decode(token)), r.must(fork.Decode(token))
-	a.Predict.Attention, b.Predict.Against = true, 0
+	a.Predict.Attention, b.Predict.Against = !r.config.Windowed(), 0
 	if full.Exact && full.Type == backend.F32 { // elsewhere, rounding may change the draw
 		a.Predict.Temperature, a.Predict.TopK, a.Predict.TopP, a.Predict.Key = 2, 20, 0.9, uint64(full.step)
 	} else {
@@ -171,6 +168,7 @@ func (r *recorder) inspect(name string, l *Lane) {
 	for kind, width := range [...]int{backend.WeightedAttention: c.Heads / c.KVHeads, backend.GroupAttention: window, backend.GroupLogits: window} {
 		w := backend.Window{Kind: backend.WindowKind(kind), Positions: []int32{last - 2, last - 1, last}, Weights: []float32{0.25, 0.5, 1}}
 		r.gather(fmt.Sprint(name, " window of kind ", kind), l, width, func(layer int, dst [][]float32) error {
+			w.Oldest = l.Oldest(last, c.Block(layer).Window)
 			return r.model.ReadWindow(&l.Cache, layer, w, dst)
 		})
 	}

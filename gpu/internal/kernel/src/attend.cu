@@ -12,7 +12,7 @@ struct SplitMemory {
 
 // Split is a block's work: some slots, and some query heads of their group.
 struct Split {
-    int size, slots, heads;
+    int size, first_slot, slots, first_head, heads;
     u64 index; // of the first head, among those of all splits
 };
 
@@ -42,14 +42,16 @@ DEVICE Softmax soften(float (&weights)[SPLIT]) {
     Softmax s = {NEG_INF, 0};
     for (int i = lane_id(); i < SPLIT; i += 32) s.peak = fmaxf(s.peak, weights[i]);
     s.peak = warp_reduce<Larger>(s.peak);
-    for (int i = lane_id(); i < SPLIT; i += 32) s.total += weights[i] = expf(weights[i] - s.peak);
+    for (int i = lane_id(); i < SPLIT; i += 32) s.total += weights[i] = expf(weights[i] - exponent_base(s.peak));
     s.total = warp_reduce<Plus>(s.total);
     return s;
 }
 
-// mix_slice sums one chunk of the values over a slice of the slots.
+// mix_slice sums one chunk of the values over a slice of the slots. Where the
+// chunks do not divide the threads, the last few have no slice.
 template <int TYPE> DEVICE void mix_slice(float (&sums)[GROUP_TILE][8], const SplitMemory &m, Split w) {
     int chunks = w.size / 8, slices = SPLIT / chunks;
+    if ((int)threadIdx.x >= slices * chunks) return;
     for (int first = threadIdx.x / chunks; first < w.slots; first += BATCH * slices) {
         float v[BATCH][8];
 #pragma unroll
@@ -77,10 +79,10 @@ DEVICE void write_split(const Pass &p, SplitMemory &m, Split w, const float (&su
         as<float4>(m.slices + 8 * threadIdx.x) = make_float4(sums[g][0], sums[g][1], sums[g][2], sums[g][3]);
         as<float4>(m.slices + 8 * threadIdx.x + 4) = make_float4(sums[g][4], sums[g][5], sums[g][6], sums[g][7]);
         sync_block();
-        if ((int)threadIdx.x < w.size) {
+        for (int d = threadIdx.x; d < w.size; d += SPLIT) {
             float total = 0;
-            for (int i = threadIdx.x; i < SPLIT * 8; i += w.size) total += m.slices[i];
-            p.split_out[(w.index + g) * w.size + threadIdx.x] = total;
+            for (int i = d; i < SPLIT * 8; i += w.size) total += m.slices[i];
+            p.split_out[(w.index + g) * w.size + d] = total;
         }
         sync_block();
     }
@@ -88,17 +90,25 @@ DEVICE void write_split(const Pass &p, SplitMemory &m, Split w, const float (&su
 
 DEVICE bool keeps_signals(const Cache &c) { return c.last || c.sum || c.active; }
 
-DEVICE void attend_split(const Shape &s, const Pass &p, const Cache &c, SplitMemory &m, Split w) {
-    bool filled = (int)threadIdx.x < w.slots;
+// chosen reports whether a query head of this block's row attends to a page.
+DEVICE bool chosen(const Shape &s, const Pass &p, const Row &row, int head, int page) {
+    return page_rank(page_score(s, p, row, head, page), page) >= p.page_cuts[blockIdx.z * s.heads + head];
+}
+
+DEVICE void attend_split(const Shape &s, const Pass &p, const Block &b, const Row &row, const Cache &c, Head head, SplitMemory &m, Split w) {
+    int slot = w.first_slot + threadIdx.x;
+    bool seen = (int)threadIdx.x < w.slots, sparse = is_sparse(p.pieces[row.piece], b);
+    if (seen && b.window) seen = c.positions[head.start + slot] >= oldest_seen(p.pieces[row.piece], row.position, b.window);
     float scores[GROUP_TILE] = {};
-    if (filled && c.type == F32) score_slot<F32>(scores, m, w);
-    if (filled && c.type == F16) score_slot<F16>(scores, m, w);
-    if (filled && c.type == Q8) score_slot<Q8>(scores, m, w);
-    if (filled && c.type == Q4) score_slot<Q4>(scores, m, w);
+    if (seen && c.type == F32) score_slot<F32>(scores, m, w);
+    if (seen && c.type == F16) score_slot<F16>(scores, m, w);
+    if (seen && c.type == Q8) score_slot<Q8>(scores, m, w);
+    if (seen && c.type == Q4) score_slot<Q4>(scores, m, w);
 #pragma unroll
     for (int g = 0; g < GROUP_TILE; g++) {
         if (g >= w.heads) continue;
-        float score = filled ? scores[g] * s.scale : NEG_INF;
+        bool attended = seen && (!sparse || chosen(s, p, row, w.first_head + g, slot / PAGE));
+        float score = attended ? scores[g] * b.scale : NEG_INF;
         m.weights[g][threadIdx.x] = score;
         if (keeps_signals(c)) p.scores[(w.index + g) * SPLIT + threadIdx.x] = score;
     }
@@ -118,32 +128,32 @@ DEVICE void attend_split(const Shape &s, const Pass &p, const Cache &c, SplitMem
 
 // The grid is splits by tiles of each group by rows. A grid of any width does the
 // same sums, so that one graph serves many lengths.
-KERNEL(attend, SPLIT, Shape s, Pass p, int layer) {
+KERNEL(attend, SPLIT, Shape s, Pass p, Block b) {
     SHARED(SplitMemory, m);
     int group = s.heads / s.kv_heads, tiles = ceil_div(group, GROUP_TILE);
     int kv_head = blockIdx.y / tiles, within = blockIdx.y % tiles * GROUP_TILE, first_head = kv_head * group + within;
     Row row = p.rows[blockIdx.z];
     Cache c = p.pieces[row.piece].cache;
-    Head head = c.heads[layer * s.kv_heads + kv_head];
+    Head head = c.heads[b.layer * s.kv_heads + kv_head];
     int visible = head.length - row.behind;
-    Split w = {s.head_size, 0, min(group - within, (int)GROUP_TILE), 0};
+    Split w = {s.head_size, 0, 0, first_head, min(group - within, (int)GROUP_TILE), 0};
     if ((int)blockIdx.x * SPLIT >= visible) return;
-    if ((int)threadIdx.x < w.size)
-        for (int g = 0; g < w.heads; g++)
-            m.queries[g][threadIdx.x] = p.queries[((u64)blockIdx.z * s.heads + first_head + g) * w.size + threadIdx.x];
+    for (int d = threadIdx.x; d < w.size; d += SPLIT)
+        for (int g = 0; g < w.heads; g++) m.queries[g][d] = p.queries[((u64)blockIdx.z * s.heads + first_head + g) * w.size + d];
     for (int split = blockIdx.x; split * SPLIT < visible; split += gridDim.x) {
-        w.slots = min(visible - split * SPLIT, (int)SPLIT);
+        w.first_slot = split * SPLIT;
+        w.slots = min(visible - w.first_slot, (int)SPLIT);
         w.index = (u64)(row.split + split) * s.heads + first_head;
-        if ((int)threadIdx.x * PAGE < w.slots) m.pages[threadIdx.x] = page_of(c, head, split * SPLIT + threadIdx.x * PAGE);
+        if ((int)threadIdx.x * PAGE < w.slots) m.pages[threadIdx.x] = page_of(c, head, w.first_slot + threadIdx.x * PAGE);
         sync_block();
-        attend_split(s, p, c, m, w);
+        attend_split(s, p, b, row, c, head, m, w);
     }
 }
 
 // merge joins the splits of one query head of one row, a thread for each dimension.
-KERNEL(merge, MAX_HEAD, Shape s, Pass p, int layer) {
+KERNEL(merge, MAX_HEAD, Shape s, Pass p, Block b) {
     Row row = p.rows[blockIdx.y];
-    Head head = p.pieces[row.piece].cache.heads[layer * s.kv_heads + blockIdx.x / (s.heads / s.kv_heads)];
+    Head head = p.pieces[row.piece].cache.heads[b.layer * s.kv_heads + blockIdx.x / (s.heads / s.kv_heads)];
     int splits = ceil_div(head.length - row.behind, SPLIT);
     u64 first = (u64)row.split * s.heads + blockIdx.x;
     Softmax all = {NEG_INF, 0};
@@ -172,10 +182,10 @@ DEVICE void note_attention(const Cache &c, int at, int step, float attention) {
 }
 
 // signals gives each slot one thread, which takes its piece's queries in order.
-KERNEL(signals, SPLIT, Shape s, Pass p, int layer) {
+KERNEL(signals, SPLIT, Shape s, Pass p, Block b) {
     Piece piece = p.pieces[blockIdx.z];
     if (!keeps_signals(piece.cache)) return;
-    Head head = piece.cache.heads[layer * s.kv_heads + blockIdx.y];
+    Head head = piece.cache.heads[b.layer * s.kv_heads + blockIdx.y];
     int group = s.heads / s.kv_heads, first_head = blockIdx.y * group;
     for (int split = blockIdx.x; split * SPLIT < head.length; split += gridDim.x) {
         int slot = split * SPLIT + threadIdx.x;

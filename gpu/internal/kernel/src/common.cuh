@@ -41,6 +41,20 @@ DEVICE void read8(float (&v)[8], const void *p, u64 i, int dtype) {
     }
 }
 
+// signed_byte is byte i of a word. It takes no conversion, which is slow: the last bit
+// of a float at 2^23 is worth 1, so the byte can be written there, raised by 128.
+DEVICE float signed_byte(u32 word, int i) { return __uint_as_float((word >> 8 * i & 0xff) ^ 0x4b000080u) - 8388736.0f; }
+
+// read_weights reads 8 weights of a row, from a column that is a multiple of 8.
+DEVICE void read_weights(float (&v)[8], const Matrix &m, int row, int column) {
+    u64 i = (u64)row * m.depth + column;
+    if (m.dtype != INT8) return read8(v, m.data, i, m.dtype);
+    uint2 levels = as<uint2>((const u8 *)m.data + i);
+    float scale = from_f16(m.scales[i / 64]);
+#pragma unroll
+    for (int j = 0; j < 8; j++) v[j] = signed_byte(j < 4 ? levels.x : levels.y, j % 4) * scale;
+}
+
 DEVICE float dot8(const float (&a)[8], const float (&b)[8], float sum) {
 #pragma unroll
     for (int j = 0; j < 8; j++) sum = fmaf(a[j], b[j], sum);
@@ -89,6 +103,17 @@ template <class Op, class T> DEVICE T block_reduce(T v) {
     for (int w = 1; w < (int)blockDim.x / 32; w++) v = Op::of(v, parts[w]);
     sync_block();
     return v;
+}
+
+// exponent_base is what to take off scores before exp. Where a mask hides them all, their
+// peak is minus infinity, and taking that off would give NaN.
+DEVICE float exponent_base(float peak) { return peak == NEG_INF ? 0 : peak; }
+
+// oldest_seen is backend.Cache.Oldest.
+DEVICE int oldest_seen(const Piece &piece, int position, int window) {
+    if (window == 0) return 0;
+    int oldest = position - window + 1;
+    return position >= piece.cut_end && oldest < piece.cut_end ? oldest - (piece.cut_end - piece.cut_start) : oldest;
 }
 
 DEVICE float probability(float score, Softmax s) { return expf(score - s.peak) / s.total; }

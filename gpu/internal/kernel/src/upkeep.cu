@@ -23,21 +23,23 @@ KERNEL(copy_columns, 256, Cache to, Cache from) {
 }
 
 // A warp moves one entry.
-KERNEL(move_entries, 128, Shape s, Cache c, const Move *moves, int count) {
+KERNEL(move_entries, 128, Shape s, const Move *moves, int count) {
     int index = 4 * blockIdx.x + warp_id();
     if (index >= count) return;
     Move m = moves[index];
-    Head head = c.heads[m.head];
-    int words = chunk_bytes(c.type) / 4;
+    int words = chunk_bytes(m.type) / 4;
     for (int which = KEY; which <= VALUE; which++) {
-        Vector from = vector_at(c, head, s.head_size, which, m.from), to = vector_at(c, head, s.head_size, which, m.to);
+        Vector from = vector_in(m.from_page, m.type, s.head_size, which, (u32)m.from % PAGE);
+        Vector to = vector_in(m.to_page, m.type, s.head_size, which, (u32)m.to % PAGE);
         for (int i = lane_id(); i < s.head_size / 8 * words; i += 32) {
             int offset = i / words * from.stride + i % words * 4;
             as<u32>(to.first + offset) = as<u32>(from.first + offset);
         }
-        if (c.type >= Q8 && lane_id() < scale_groups(s.head_size)) to.scales[lane_id()] = from.scales[lane_id()];
+        if (m.type >= Q8 && lane_id() < scale_groups(s.head_size)) to.scales[lane_id()] = from.scales[lane_id()];
     }
-    if (lane_id() == 0) copy_signals(c, head.start + m.to, c, head.start + m.from);
+    if (lane_id() > m.columns) return;
+    int *column = m.positions + (u64)lane_id() * m.slots;
+    column[m.to] = lane_id() == 0 ? m.position : column[m.from];
 }
 
 KERNEL(copy_pages, 128, const PagePair *pairs, int bytes) {
@@ -57,13 +59,13 @@ KERNEL(convert_pages, 128, Shape s, const PagePair *pairs, int from_type, int to
     }
 }
 
-// A block of one warp writes one key. Key number first + block is slot n % slots of head n / slots.
-KERNEL(set_keys, 32, Shape s, Cache c, const float *keys, int first, int slots) {
-    int n = first + blockIdx.x;
-    Vector key = vector_at(c, c.heads[n / slots], s.head_size, KEY, n % slots);
+// A block of one warp overwrites one key or value.
+KERNEL(set_vectors, 32, Shape s, Cache c, int which, const Slot *slots, const float *numbers) {
+    Slot at = slots[blockIdx.x];
+    Vector v = vector_at(c, c.heads[at.head], s.head_size, which, at.slot);
     for (int group = 0; group < scale_groups(s.head_size); group++) {
         int i = 32 * group + lane_id();
-        write_group(key, group, i < s.head_size ? keys[(u64)blockIdx.x * s.head_size + i] : 0);
+        write_group(v, group, i < s.head_size ? numbers[(u64)blockIdx.x * s.head_size + i] : 0);
     }
 }
 

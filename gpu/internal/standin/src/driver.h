@@ -2,6 +2,8 @@
 // synchronisation, memory starts as NaN and ends at an unmapped page, copies need
 // page-locked memory, and there is no default stream.
 
+#include <unistd.h>
+
 #include <mutex>
 #include <set>
 
@@ -36,10 +38,11 @@ static thread_local Stream *capture;
 static std::map<std::string, long> settings = {
     // The machine.
     {"memory", 512 << 20}, {"version", 12000}, {"major", 8}, {"cards", 1}, {"init_error", 0}, {"module_error", 0},
+    {"integrated", 0}, {"compile_ms", 0},
     // After this many successes, a kind of call returns fail_code: once, or for good.
     {"fail_alloc", -1}, {"fail_launch", -1}, {"fail_graph", -1}, {"fail_work", -1}, {"fail_code", 0}, {"fail_for_good", 0},
     // Counters.
-    {"allocated", 0}, {"replays", 0}, {"graphs", 0}, {"downloaded", 0},
+    {"allocated", 0}, {"replays", 0}, {"graphs", 0}, {"downloaded", 0}, {"synchronisations", 0},
 };
 
 static int injected(const char *name) {
@@ -153,6 +156,17 @@ long standinGet(const char *name) {
     return value;
 }
 
+// standinWatch gives the bytes that kernels have read from an allocation as vectors,
+// since it was first asked about.
+long standinWatch(uintptr_t p) {
+    std::lock_guard<std::mutex> lock(mutex);
+    for (Watch &w : watches)
+        if (w.start == p) return w.read;
+    watching = true;
+    watches.push_back({p, device_memory.at(p).bytes, 0});
+    return 0;
+}
+
 CUresult cuInit(unsigned flags) {
     return api(NOTHING, [&]() -> int {
         for (auto &[name, value] : settings)
@@ -186,6 +200,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     return api(INIT, [&]() -> int {
         switch ((int)attribute) {
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return *value = 1, 0;
+        case CU_DEVICE_ATTRIBUTE_INTEGRATED: return *value = settings["integrated"], 0;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = settings["major"], 0;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = 0, 0;
         }
@@ -210,6 +225,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
         if (count != 2 || (int)keys[0] != CU_JIT_ERROR_LOG_BUFFER || (int)keys[1] != CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
             return CUDA_ERROR_INVALID_VALUE;
         if (settings["module_error"]) return snprintf((char *)values[0], (size_t)values[1], "line 1:\nrefused"), settings["module_error"];
+        usleep(1000 * settings["compile_ms"]);
         module_text = (const char *)image;
         *module = (CUmodule)&module_text;
         return module_text.find(".target sm_80") == std::string::npos ? CUDA_ERROR_INVALID_PTX : 0;
@@ -292,6 +308,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
     return on_stream(NO_CAPTURE, stream, [&](Stream &s) {
+        settings["synchronisations"]++;
         for (size_t i = 0; i < s.queued.size() && !sticky; i++) sticky = s.queued[i]();
         return s.queued.clear(), sticky;
     });

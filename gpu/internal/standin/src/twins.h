@@ -29,6 +29,20 @@ template <class... Args> static bool declare(const char *name, unsigned threads,
     return true;
 }
 
+// Watch counts what is read from some memory.
+struct Watch {
+    uintptr_t start;
+    size_t bytes, read;
+};
+
+static std::vector<Watch> watches;
+static bool watching;
+
+__attribute__((noinline)) static void note_access(const void *p, size_t bytes) {
+    for (Watch &w : watches)
+        if ((uintptr_t)p - w.start < w.bytes) w.read += bytes;
+}
+
 // Shared is a block's shared memory, which starts as NaN.
 template <class T> struct Shared {
     alignas(16) T value;
@@ -96,6 +110,7 @@ DEVICE u32 __float_as_uint(float v) {
 // A CPU forgives a misaligned load, and a GPU does not.
 template <class T> DEVICE T &as(const void *p) {
     if ((uintptr_t)p % sizeof(T)) emu::fail(emu::FAULT_MISALIGNED);
+    if (emu::watching) emu::note_access(p, sizeof(T));
     return *(T *)p;
 }
 
