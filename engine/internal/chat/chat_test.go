@@ -245,3 +245,16 @@ func TestAMarkerSpelledWithASpaceStaysText(t *testing.T) {
 		}
 	}
 }
+
+// The expected texts are those of Python's jinja2, with trim_blocks and lstrip_blocks.
+func TestATagTrimsOnlyTheTextThatItTouches(t *testing.T) {
+	for source, want := range map[string]string{
+		"{{ 'a' }}{% if true %} {{ 'b' }}{% endif %}":  "a b",
+		"{% if true %}{{ 'a' }}\n{% endif %}b":         "a\nb",
+		"a {{ 'b' }}{{- 'c' -}}{{ '}}{{' }} d":         "a bc}}{{ d",
+		"{{ 'a' }} {% if true %}b{% endif %}":          "a b",
+		"  {% if true %}\n a\n  {% endif %}{# c #}\nb": " a\nb",
+	} {
+		texttest.WantStrings(t, []string{encodeChat(t, withTemplate(t, source), chat("user", "Hi")).Text}, want)
+	}
+}

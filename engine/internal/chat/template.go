@@ -18,6 +18,9 @@ const (
 
 	// The library's own filters cannot be replaced, so templates are pointed at ours.
 	ownFilter = "kvlab_"
+
+	// insideTag passes over quoted text, which may hold what looks like the end of a tag.
+	insideTag = `(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^'"])*?`
 )
 
 var (
@@ -25,6 +28,7 @@ var (
 	replacedFilter = regexp.MustCompile(`\|\s*(?:(tojson)\b|(string)(\s*(?:[)|~+]|-?[%}]\})))`)
 	// generationTag marks the assistant's text for training, and prints what it holds.
 	generationTag = regexp.MustCompile(`(\{%-?\s*)(end)?generation(\s*-?%\})`)
+	anyTag        = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{` + insideTag + `\}\}|\{%` + insideTag + `%\}`)
 	macroStart    = regexp.MustCompile(`(?s)(\{%-?\s*macro\s.*?\)\s*)(-?%\})`)
 	macroEnd      = regexp.MustCompile(`(\{%-?\s*)endmacro\b`)
 )
@@ -57,7 +61,25 @@ func adapt(source string) string {
 	// Endless recursion would overflow the stack, which no program survives, so macros count their depth.
 	source = macroStart.ReplaceAllString(source, "${1}%}{% set _ = kvlab_nest(1) $2")
 	source = macroEnd.ReplaceAllString(source, "${1}set _ = kvlab_nest(-1) %}{% endmacro")
-	return generationTag.ReplaceAllStringFunc(source, strings.NewReplacer("endgeneration", "endif", "generation", "if true").Replace)
+	source = generationTag.ReplaceAllStringFunc(source, strings.NewReplacer("endgeneration", "endif", "generation", "if true").Replace)
+	// The library takes its first text for the start of a line, so that is given one.
+	return partTags("{##}\n" + source)
+}
+
+// partTags puts a space, which is trimmed again, between tags that touch. The library
+// trims the nearest text around a tag, even if other tags stand between them.
+func partTags(source string) string {
+	var out strings.Builder
+	done := 0
+	tags := anyTag.FindAllStringIndex(source, -1)
+	for i := 1; i < len(tags); i++ {
+		if end := tags[i-1][1]; end == tags[i][0] {
+			closer := end - len("}}")
+			out.WriteString(strings.TrimSuffix(source[done:closer], "-") + " -" + source[closer:end] + " ")
+			done = end
+		}
+	}
+	return out.String() + source[done:]
 }
 
 // variantFor returns the template for a chat, or nil if the model has none.
