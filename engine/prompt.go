@@ -76,6 +76,12 @@ func leavesThinkingOpen(text string) bool {
 	return open
 }
 
+// continuesText tells a reply that goes on from its prompt from one that begins a
+// message. SentencePiece spells a message with a space before it, which is not part of it.
+func continuesText(spec experiment.Spec) bool {
+	return spec.Raw || len(spec.Tokens) > 0 || spec.Prefix != ""
+}
+
 // givenReply is the tokens that a spec feeds in place of a reply, or nil.
 func (m *Model) givenReply(spec experiment.Spec) ([]int32, error) {
 	switch {
@@ -86,7 +92,10 @@ func (m *Model) givenReply(spec experiment.Spec) ([]int32, error) {
 	case m.tokenizer == nil:
 		return nil, experiment.Invalidf("this model has no tokenizer; give reply_tokens in place of reply")
 	}
-	ids := m.tokenizer.Continue(spec.Reply).IDs
+	ids := m.tokenizer.Encode(spec.Reply, false).IDs
+	if continuesText(spec) {
+		ids = m.tokenizer.Continue(spec.Reply).IDs
+	}
 	if len(ids) == 0 {
 		return nil, experiment.Invalidf("the reply has no tokens; give it some text")
 	}
@@ -95,7 +104,12 @@ func (m *Model) givenReply(spec experiment.Spec) ([]int32, error) {
 
 // add appends text that is tokenized on its own.
 func (p *prompt) add(t *text.Tokenizer, s string, start bool) {
-	e := t.Encode(s, start)
+	var e text.Encoding
+	if start {
+		e = t.Encode(s, true)
+	} else {
+		e = t.Continue(s)
+	}
 	for _, o := range e.Offsets {
 		p.Offsets = append(p.Offsets, [2]int{o[0] + len(p.Text), o[1] + len(p.Text)})
 	}

@@ -17,6 +17,8 @@ const noToken = -1
 type replyRules struct {
 	// tokenizer is nil for bare weights, whose replies have no text.
 	tokenizer *text.Tokenizer
+	// stream is as it stands before a reply's first token.
+	stream    text.Stream
 	eos       []int32
 	maxTokens int
 	stops     []string
@@ -30,6 +32,11 @@ func (m *Model) replyRules(spec experiment.Spec) (*replyRules, error) {
 		return nil, experiment.Invalidf("stop and thinking_budget need a tokenizer, and this model has none; remove them")
 	}
 	rules := &replyRules{tokenizer: m.tokenizer, maxTokens: spec.MaxTokens, stops: spec.Stop}
+	if m.tokenizer != nil && continuesText(spec) {
+		rules.stream = m.tokenizer.ContinuingStream()
+	} else if m.tokenizer != nil {
+		rules.stream = m.tokenizer.NewStream()
+	}
 	if !spec.IgnoreEOS {
 		rules.eos = m.eos
 	}
@@ -58,11 +65,7 @@ type reply struct {
 }
 
 func newReply(rules *replyRules, t *turn) reply {
-	r := reply{rules: rules, given: t.given, thinking: thinking{open: t.prompt.Thinking}}
-	if rules.tokenizer != nil {
-		r.stream = rules.tokenizer.NewStream()
-	}
-	return r
+	return reply{rules: rules, given: t.given, stream: rules.stream, thinking: thinking{open: t.prompt.Thinking}}
 }
 
 // clone returns a reply that goes on independently.
@@ -119,7 +122,7 @@ func (r *reply) stopAfter(token int32) string {
 
 // isStopMarker finds a stop string that is a control marker, as those leave no text to search.
 func (r *reply) isStopMarker(token int32) bool {
-	return len(r.rules.stops) > 0 && slices.Contains(r.rules.stops, r.piece(token)) && r.rules.tokenizer.Decode([]int32{token}) == ""
+	return len(r.rules.stops) > 0 && slices.Contains(r.rules.stops, r.piece(token)) && r.rules.tokenizer.BeginsWithMarker(r.piece(token))
 }
 
 // piece is a token's own text, which a control marker has too.

@@ -27,6 +27,9 @@ func resultText(r *experiment.Result, diagnose bool) string {
 	if r.Stats.Waves > 1 {
 		fmt.Fprintf(&b, "; %d waves", r.Stats.Waves)
 	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(&b, "\nNote: %s.", oneLine(note))
+	}
 	ended := slices.DeleteFunc(slices.Clone(r.Lanes), func(l experiment.LaneResult) bool { return l.Stop == "" })
 	b.WriteString("\n\n" + laneTable(ended))
 	for _, lane := range ended {
