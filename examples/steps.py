@@ -54,7 +54,7 @@ def steps(server: str, spec: Json) -> pd.DataFrame:
         elif "plan" in frame:
             labels = [lane["label"] for lane in frame["plan"]["lanes"]]
         elif frame["type"] == "step":
-            for label, lane in zip(labels, frame["lanes"]):
+            for label, lane in zip(labels, frame["lanes"], strict=True):
                 if lane["token"] < 0:  # the lane has ended, and others go on
                     continue
                 row = {key: lane[key] for key in ("text", "logprob", "entries", "bytes")}

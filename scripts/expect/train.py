@@ -29,7 +29,7 @@ def chatml() -> str:
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>", AddedToken("<mask>", lstrip=True, rstrip=True)])
     tokenizer.add_tokens([AddedToken(t, normalized=False) for t in ("<think>", "</think>", "<tool_call>", "</tool_call>")])
     tokenizer.add_tokens([AddedToken("캐시", normalized=True)])
-    return tokenizer.to_str()
+    return str(tokenizer.to_str())
 
 
 def headers() -> str:
