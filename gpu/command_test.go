@@ -261,7 +261,7 @@ func TestPlantedFaultsGiveNoResult(t *testing.T) {
 		source = fmt.Sprintf("static const int %s = !!getenv(%q);\n", flag, "PLANT_"+f.name) +
 			strings.Replace(source, f.right, strings.ReplaceAll(f.wrong, "FAULT", flag), 1)
 	}
-	library := onStandIn(t, source, "-O0")
+	library := onStandIn(t, source, "-O1")
 	runOn(t, "cuda", library).expect(t, 0, "emulated")
 	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {

@@ -67,7 +67,7 @@ step doctor 60 . ./kvlab doctor
 step conformance 90 gpu/internal/device "$root/device.test" -test.v -test.run "$tests"
 # One process at a time, as a card in exclusive mode allows no more.
 step reference 120 gpu "$root/gpu.test" -test.v -test.parallel 1 -test.short="$short" -test.run ReferenceCases
-step benchmark 220 . ./bench -python "${PYTHON:-python3}" "$@"
+step benchmark 280 . ./bench -python "${PYTHON:-python3}" "$@"
 sanitize memcheck 150 'Conformance|ReferenceCases'
 sanitize racecheck 90 QuickCheck
 

@@ -22,6 +22,8 @@ type subject struct {
 	shape noise.Shape
 	// entries is the length of the timed caches, and long that of one further prompt.
 	entries, steps, long int
+	// crowd is the number of lanes that a study batches.
+	crowd int
 }
 
 var (
@@ -29,17 +31,17 @@ var (
 		{"Qwen3-0.6B", noise.Shape{
 			Config: backend.Config{Layers: 28, Hidden: 1024, FFN: 3072, Vocab: 151936, Heads: 16, KVHeads: 8, HeadSize: 128},
 			DType:  backend.BFloat16, Tied: true, HeadNorm: true,
-		}, 1024, 128, 32000},
+		}, 1024, 128, 32000, 64},
 		{"Llama-3.1-8B", noise.Shape{
 			Config: backend.Config{Layers: 32, Hidden: 4096, FFN: 14336, Vocab: 128256, Heads: 32, KVHeads: 8, HeadSize: 128},
 			DType:  backend.BFloat16,
-		}, 1024, 128, 32000},
+		}, 1024, 128, 32000, 64},
 	}
 	smallSize = []subject{
 		{"a toy", noise.Shape{
 			Config: backend.Config{Layers: 1, Hidden: 64, FFN: 64, Vocab: 256, Heads: 2, KVHeads: 1, HeadSize: 32},
 			DType:  backend.BFloat16,
-		}, 32, 24, 300},
+		}, 32, 24, 300, 17},
 	}
 )
 
@@ -62,7 +64,11 @@ func report(ctx context.Context, subjects []subject, sweepBytes int, python stri
 	if err != nil {
 		return err
 	}
-	bandwidth, emulated, err := measureBandwidth(sweepBytes)
+	bare, emulated, err := openBare()
+	if err != nil {
+		return err
+	}
+	bandwidth, err := bare.Bandwidth(sweepBytes)
 	if err != nil {
 		return err
 	}
@@ -77,6 +83,12 @@ func report(ctx context.Context, subjects []subject, sweepBytes int, python stri
 		if alone[i], err = s.measure(ctx, card, bandwidth); err != nil {
 			return err
 		}
+		if alone[i] == 0 {
+			continue
+		}
+		if err := s.measureKernels(*bare); err != nil {
+			return err
+		}
 	}
 	fmt.Print("\n### Beside transformers, on one lane\n\n")
 	for i, s := range subjects {
@@ -87,19 +99,16 @@ func report(ctx context.Context, subjects []subject, sweepBytes int, python stri
 	return nil
 }
 
-func measureBandwidth(bytes int) (perSecond float64, emulated bool, err error) {
+// openBare opens the first card without the back end's check around it.
+func openBare() (d *device.Device, emulated bool, err error) {
 	driver, err := cuda.System()
 	if err != nil {
-		return 0, false, err
+		return nil, false, err
 	}
 	cards, err := driver.Cards()
 	if err != nil {
-		return 0, false, err
+		return nil, false, err
 	}
-	d, err := device.Open(driver, 0)
-	if err != nil {
-		return 0, false, err
-	}
-	perSecond, err = d.Bandwidth(bytes)
-	return perSecond, cards[0].Emulated(), err
+	d, err = device.Open(driver, 0)
+	return d, cards[0].Emulated(), err
 }

@@ -11,6 +11,7 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
+	"kvlab/internal/noise"
 )
 
 // warmUp steps are left out of a timing: they record graphs.
@@ -20,6 +21,14 @@ const warmUp = 2
 type load struct {
 	policy        string
 	lanes, prompt int
+}
+
+func (s subject) loads() []load {
+	return []load{
+		{"full", 1, s.entries}, {"full", 8, s.entries}, {"full", s.crowd, s.entries},
+		{"h2o", 1, s.entries}, {"h2o", 8, s.entries}, {"h2o", s.crowd, s.entries}, {"lazy", s.crowd, s.entries},
+		{"full", 1, s.long},
+	}
 }
 
 // timing is a load's mean step, over the time in which all its lanes were decoding.
@@ -39,9 +48,9 @@ func (s subject) measure(ctx context.Context, card backend.Backend, bandwidth fl
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, m.Close()) }()
-	fmt.Println("| Policy | Lanes | Prompt | First token, s | Step, ms | Tokens/s | Share of the limit | Step over the first row's |")
-	fmt.Println("|---|---|---|---|---|---|---|---|")
-	for _, l := range []load{{"full", 1, s.entries}, {"full", 8, s.entries}, {"h2o", 1, s.entries}, {"h2o", 8, s.entries}, {"full", 1, s.long}} {
+	fmt.Println("| Policy | Lanes | Prompt | First token, s | Prefill, TFLOP/s | Step, ms | Tokens/s | Share of the limit | Step over the first row's |")
+	fmt.Println("|---|---|---|---|---|---|---|---|---|")
+	for _, l := range s.loads() {
 		t, err := s.time(ctx, m, l)
 		if experiment.IsInvalid(err) {
 			fmt.Printf("| %s | %d | %d | Not run: %v |\n", l.policy, l.lanes, l.prompt, err)
@@ -53,23 +62,36 @@ func (s subject) measure(ctx context.Context, card backend.Backend, bandwidth fl
 			alone = t.step
 		}
 		limit := float64(s.weightBytes()+t.cacheBytes) / bandwidth
-		fmt.Printf("| %s | %d | %d | %.2f | %.2f | %.0f | %.1f%% | %.2f |\n",
-			l.policy, l.lanes, l.prompt, t.firstToken, 1000*t.step, float64(l.lanes)/t.step, 100*limit/t.step, t.step/alone)
+		fmt.Printf("| %s | %d | %d | %.2f | %.3g | %.2f | %.0f | %.1f%% | %.2f |\n",
+			l.policy, l.lanes, l.prompt, t.firstToken, s.prefillOperations(l)/t.firstToken/1e12, 1000*t.step, float64(l.lanes)/t.step, 100*limit/t.step, t.step/alone)
 	}
 	return alone, nil
 }
 
+// layerWeights is the number of weights in the matrices of all layers.
+func (s subject) layerWeights() int64 {
+	c := s.shape.Config
+	return int64(c.Layers*c.Hidden) * int64(2*(c.Heads+c.KVHeads)*c.HeadSize+3*c.FFN)
+}
+
 // weightBytes is the size of the matrices that a step reads.
 func (s subject) weightBytes() int64 {
-	c := s.shape.Config
-	layer := 2*(c.Heads+c.KVHeads)*c.HeadSize + 3*c.FFN
-	return int64(c.Layers*layer+c.Vocab) * int64(c.Hidden*s.shape.DType.Size())
+	return (s.layerWeights() + int64(s.shape.Vocab*s.shape.Hidden)) * int64(s.shape.DType.Size())
+}
+
+// prefillOperations counts the multiplications and additions of a load's prompts, in
+// the products and in causal attention.
+func (s subject) prefillOperations(l load) float64 {
+	attention := s.shape.Layers * s.shape.Heads * s.shape.HeadSize * l.prompt
+	return 2 * float64(l.lanes*l.prompt) * float64(s.layerWeights()+int64(attention))
 }
 
 func (s subject) spec(l load, lane int) (spec experiment.Spec, err error) {
 	spec = experiment.Spec{MaxTokens: s.steps, IgnoreEOS: true, Policies: []experiment.Policy{{Name: l.policy}}}
-	for i := range l.prompt {
-		spec.Tokens = append(spec.Tokens, int(backend.Mix(uint64(lane), uint64(i))%uint64(s.shape.Vocab)))
+	// Prompts are read in turn, one a step at worst, and the first lanes decode meanwhile.
+	spec.MaxTokens += l.lanes - 1
+	for _, token := range noise.Tokens(s.shape.Vocab, uint64(lane), l.prompt) {
+		spec.Tokens = append(spec.Tokens, int(token))
 	}
 	spec.Budget, err = experiment.ParseBudget(fmt.Sprint(l.prompt))
 	return spec, err

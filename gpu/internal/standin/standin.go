@@ -62,11 +62,12 @@ func Build(kernels string, extraFlags ...string) (string, error) {
 // Library is the driver in a folder that Build returned.
 func Library(dir string) string { return filepath.Join(dir, "libcuda.so.1") }
 
-// tuning makes fmaf an instruction where it can be one. It is many times slower as a call.
+// tuning makes fmaf and the widening of f16 instructions where they can be. They are
+// many times slower as calls.
 func tuning() []string {
 	info, _ := os.ReadFile("/proc/cpuinfo")
-	if runtime.GOARCH == "amd64" && bytes.Contains(info, []byte(" avx2")) && bytes.Contains(info, []byte(" fma")) {
-		return []string{"-mavx2", "-mfma"}
+	if runtime.GOARCH == "amd64" && bytes.Contains(info, []byte(" avx2")) && bytes.Contains(info, []byte(" fma")) && bytes.Contains(info, []byte(" f16c")) {
+		return []string{"-mavx2", "-mfma", "-mf16c"}
 	}
 	return nil
 }

@@ -128,9 +128,14 @@ DEVICE u32 exchange_bits(u32 v, int mask, int line = __builtin_LINE()) {
 }
 
 DEVICE float from_f16(u16 h) {
+#ifdef __F16C__
+    typedef short Halves __attribute__((vector_size(16)));
+    return __builtin_ia32_vcvtph2ps(Halves{(short)h})[0];
+#else
     u32 sign = (u32)(h >> 15) << 31, exponent = h >> 10 & 31, fraction = h & 1023;
     if (exponent == 0) return __uint_as_float(sign | __float_as_uint(fraction * 0x1p-24f));
     return __uint_as_float(sign | (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13);
+#endif
 }
 
 // round_off drops the low bits of a number, with ties going to even.
@@ -159,16 +164,24 @@ DEVICE float toward_zero(double sum) {
 // fragments by the strides of CUTLASS's SM80_16x8x16 traits, not by the kernels'
 // rows and columns. A and C are column-major, and B is n + 8k.
 template <float widen(u16)> static void multiply(emu::Lane *warp) {
-    float a[16 * 16], b[8 * 16], c[16 * 8] = {};
+    typedef float Rows __attribute__((vector_size(32), aligned(4)));
+    float a[16 * 16], b[8 * 16], c[16 * 8];
     for (int t = 0; t < 32; t++) {
         const u16 *halves = (const u16 *)warp[t].in;
+#pragma GCC unroll 8
         for (int v = 0; v < 8; v++) a[t % 4 * 32 + t / 4 + v % 2 * 16 + v / 2 % 2 * 8 + v / 4 * 128] = widen(halves[v]);
+#pragma GCC unroll 4
         for (int v = 0; v < 4; v++) b[t % 4 * 16 + t / 4 + v % 2 * 8 + v / 2 * 64] = widen(halves[8 + v]);
     }
-    for (int n = 0; n < 8; n++)
+    for (int m = 0; m < 16; m += 8) {
+        Rows sums[8] = {};
         for (int k = 0; k < 16; k++)
-            for (int m = 0; m < 16; m++) c[m + 16 * n] += a[m + 16 * k] * b[n + 8 * k];
+#pragma GCC unroll 8
+            for (int n = 0; n < 8; n++) sums[n] += *(Rows *)&a[m + 16 * k] * b[n + 8 * k];
+        for (int n = 0; n < 8; n++) *(Rows *)&c[m + 16 * n] = sums[n];
+    }
     for (int t = 0; t < 32; t++)
+#pragma GCC unroll 4
         for (int v = 0; v < 4; v++) warp[t].c[v] = toward_zero((double)warp[t].c[v] + c[t % 4 * 32 + t / 4 + v % 2 * 16 + v / 2 * 8]);
 }
 
