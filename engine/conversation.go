@@ -81,6 +81,9 @@ func commonPrefix[T comparable](a, b []T) int {
 	return n
 }
 
+// placeholderReply stands for a reply that has yet to be generated.
+const placeholderReply = "."
+
 // outline is the size of a whole conversation, if every reply is as long as it may be.
 type outline struct {
 	// whole is the text of every turn, with a placeholder for each generated reply.
@@ -103,7 +106,7 @@ func (m *Model) planReplies(spec experiment.Spec, c conversation) (replies []pla
 	// Markers and reasoning around a logged reply, which a later rendering may drop.
 	const wrapping = 64
 	count := func(s string) int { return len(m.tokenizer.Encode(s, false).IDs) }
-	for generated, reasoned := 0, 0; ; c = c.replied(".").toReply() {
+	for generated, reasoned := 0, 0; ; c = c.replied(placeholderReply).toReply() {
 		if len(c.said) > 0 && c.said[len(c.said)-1].Role == "user" {
 			reasoned = 0
 		}

@@ -36,6 +36,11 @@ func Check(spec experiment.Spec) error {
 	if err := spec.Validate(); err != nil {
 		return err
 	}
+	_, err := resolveWithoutModel(spec)
+	return err
+}
+
+func resolveWithoutModel(spec experiment.Spec) ([]*evict.Plan, error) {
 	// The least shape and a vast prompt give any budget the benefit of the doubt.
 	const vast = math.MaxInt32
 	env := evict.Env{
@@ -43,8 +48,7 @@ func Check(spec experiment.Spec) error {
 		Cache:  cacheType(spec), Budget: spec.Budget, Context: vast, Prompt: vast, Total: vast,
 		Locate: func([]experiment.Pin) (evict.Spans, error) { return nil, nil },
 	}
-	_, err := resolveLanes(spec, env)
-	return err
+	return resolveLanes(spec, env)
 }
 
 func cacheType(spec experiment.Spec) backend.Type {

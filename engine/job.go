@@ -19,6 +19,8 @@ type Job struct {
 	spec  experiment.Spec
 	first *turn
 	rules *replyRules
+	// splices says that later prompts can be made without rendering the whole chat.
+	splices bool
 	// notes say what was ignored or changed.
 	notes []string
 	shape evict.Shape
@@ -40,6 +42,9 @@ func (m *Model) Prepare(spec experiment.Spec) (job *Job, err error) {
 		return nil, err
 	}
 	if err := m.settleWeights(&spec); err != nil {
+		return nil, err
+	}
+	if err := m.refuseOversize(spec); err != nil {
 		return nil, err
 	}
 	j := &Job{model: m, spec: spec}
@@ -102,6 +107,7 @@ func (j *Job) measure() (outline, error) {
 	n := len(first.IDs)
 	j.shape = evict.Shape{Prompt: n, Total: size.longest, Late: max(n-first.context, size.turn), Reply: size.reply}
 	j.steps, j.total, j.notes = size.steps, size.total, size.whole.Notes
+	j.splices = j.canSplice(size.whole)
 	return size, nil
 }
 

@@ -27,7 +27,7 @@ func (j *Job) newTurn(number int, chat conversation, p *prompt) (*turn, error) {
 	if !chat.logged() {
 		return t, nil
 	}
-	whole, err := j.model.render(j.spec, chat.replied(""), false)
+	whole, err := j.renderAfter(t, chat.replied(""), false)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (j *Job) newTurn(number int, chat conversation, p *prompt) (*turn, error) {
 // turnAfter returns the turn that follows a reply.
 func (j *Job) turnAfter(t *turn, reply string) (*turn, error) {
 	chat := t.chat.replied(reply).toReply()
-	p, err := j.model.render(j.spec, chat, true)
+	p, err := j.renderAfter(t, chat, true)
 	if err != nil {
 		return nil, err
 	}

@@ -58,8 +58,6 @@ func (w *jsonWriter) value(n *yaml.Node, t reflect.Type, name string, depth int)
 	switch {
 	case depth > MaxDepth:
 		return at(n, errTooDeep)
-	case w.Len() > 2*MaxSpecBytes:
-		return at(n, Invalidf("aliases expand the file past the limit of %d MiB; use fewer", MaxSpecBytes>>20))
 	case n.Kind == yaml.AliasNode:
 		return w.value(n.Alias, t, name, depth+1)
 	case n.ShortTag() == "!!null":
@@ -112,14 +110,16 @@ func (w *jsonWriter) mapping(n *yaml.Node, t reflect.Type, depth int) error {
 	w.WriteByte('{')
 	for i := 0; i < len(n.Content); i += 2 {
 		key, item := n.Content[i].Value, anyType
-		if value := n.Content[i+1]; n.Style == yaml.FlowStyle && value.Tag == "!!null" && value.Value == "" {
+		value := n.Content[i+1]
+		if n.Style == yaml.FlowStyle && value.Tag == "!!null" && value.Value == "" {
 			// {content: Hello, world} would lose its second word.
 			return at(n.Content[i], Invalidf("%.40q has no value; inside braces, put quotes around text that holds a comma", key))
 		}
 		if t.Kind() == reflect.Map {
 			item = t.Elem()
 		} else if t.Kind() == reflect.Struct {
-			if key = strings.ToLower(strings.TrimSpace(key)); fields[key] == nil {
+			key = strings.ToLower(strings.TrimSpace(key))
+			if fields[key] == nil {
 				return at(n.Content[i], Unknown("key", n.Content[i].Value, slices.Sorted(maps.Keys(fields))))
 			}
 			item = fields[key]
@@ -178,7 +178,8 @@ func (w *jsonWriter) scalar(n *yaml.Node, kind reflect.Kind, name string) error 
 	want := "keys and values"
 	switch {
 	case kind == reflect.String:
-		if want = "text, in quotes if it holds a colon or starts with a bracket"; scalar {
+		want = "text, in quotes if it holds a colon or starts with a bracket"
+		if scalar {
 			w.text(n.Value)
 			return nil
 		}
@@ -189,7 +190,8 @@ func (w *jsonWriter) scalar(n *yaml.Node, kind reflect.Kind, name string) error 
 			return nil
 		}
 	case kind == reflect.Float32 || kind == reflect.Float64:
-		if want = "a number with a decimal point, such as 0.5"; numeric {
+		want = "a number with a decimal point, such as 0.5"
+		if numeric {
 			if !json.Valid([]byte(value)) {
 				value = strconv.FormatFloat(number, 'g', -1, 64)
 			}

@@ -23,6 +23,8 @@ const (
 	MaxMessages  = 4096
 	MaxStops     = 64
 	MaxStopBytes = 1024
+	// MaxPromptTokens limits a prompt that every lane cuts, and that the model's context does not limit.
+	MaxPromptTokens = 1 << 21
 )
 
 // Spec describes one prompt run under several policies.

@@ -2,6 +2,7 @@ package experiment
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -28,6 +29,10 @@ func readTree(data []byte) (*yaml.Node, error) {
 		return nil, Invalidf("the file is larger than the limit of %d MiB; shorten it", MaxSpecBytes>>20)
 	}
 	data = textfile.Decode(data)
+	data = unfenced(data)
+	if err := checkTokenList(data); err != nil {
+		return nil, err
+	}
 	if utf8.Valid(data) && json.Valid(data) {
 		r := jsonReader{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data}
 		r.UseNumber()
@@ -39,11 +44,16 @@ func readTree(data []byte) (*yaml.Node, error) {
 	root, err := readYAML(data)
 	if err != nil && bytes.ContainsRune(data, '?') && !bytes.Contains(data, []byte(hiddenMark)) {
 		// YAML allows {content: Why?}, but the parser ends the text at the question mark.
-		if root, err = readYAML(bytes.ReplaceAll(data, []byte("?"), []byte(hiddenMark))); err == nil {
+		data = bytes.ReplaceAll(data, []byte("?"), []byte(hiddenMark))
+		root, err = readYAML(data)
+		if err == nil {
 			showMarks(root)
 		}
 	}
-	return root, err
+	if parseErr, failed := errors.AsType[*InputError](err); failed {
+		return nil, explain(data, parseErr)
+	}
+	return root, cmp.Or(checkAliases(root), findOddSpace(root))
 }
 
 // hiddenMark, a private-use character, stands in for a question mark.
