@@ -28,7 +28,8 @@ func isNotebook(path string, data []byte) bool {
 		return slices.Contains([]string{".md", ".markdown"}, strings.ToLower(filepath.Ext(path)))
 	}
 	var spec map[string]any
-	return experiment.Decode(data, &spec) != nil && (bytes.Contains(data, []byte("```experiment")) || bytes.Contains(data, []byte("```study")))
+	hasCell := bytes.Contains(data, []byte("```experiment")) || bytes.Contains(data, []byte("```study"))
+	return hasCell && experiment.Decode(data, &spec) != nil
 }
 
 // runNotebook runs every block. One that fails does not stop the others.

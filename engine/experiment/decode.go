@@ -36,13 +36,33 @@ func Decode(data []byte, v any) error {
 		return err
 	}
 	if err := json.Unmarshal(w.Bytes(), v); err != nil {
-		return at(root, err)
+		return w.locate(err, root)
 	}
 	return nil
 }
 
 // jsonWriter turns a tree into JSON, checking it against the type that will receive it.
-type jsonWriter struct{ bytes.Buffer }
+type jsonWriter struct {
+	bytes.Buffer
+	// selfDecoding has the values whose types decode themselves, and so do their own checking.
+	selfDecoding []writtenValue
+}
+
+type writtenValue struct {
+	node       *yaml.Node
+	kind       reflect.Type
+	start, end int
+}
+
+// locate gives an error of decoding the line of the value that caused it.
+func (w *jsonWriter) locate(err error, root *yaml.Node) error {
+	for _, v := range w.selfDecoding {
+		if err := json.Unmarshal(w.Bytes()[v.start:v.end], reflect.New(v.kind).Interface()); err != nil {
+			return at(v.node, err)
+		}
+	}
+	return at(root, err)
+}
 
 func at(n *yaml.Node, err error) error {
 	if in, ok := errors.AsType[*InputError](err); ok && in.Line > 0 {
@@ -68,9 +88,7 @@ func (w *jsonWriter) value(n *yaml.Node, t reflect.Type, name string, depth int)
 		if err := w.value(n, anyType, name, depth); err != nil {
 			return err
 		}
-		if err := json.Unmarshal(w.Bytes()[start:], reflect.New(t).Interface()); err != nil {
-			return at(n, err)
-		}
+		w.selfDecoding = append(w.selfDecoding, writtenValue{n, t, start, w.Len()})
 		return nil
 	case t.Kind() == reflect.Slice || t.Kind() == reflect.Array:
 		return w.list(n, t.Elem(), name, depth)

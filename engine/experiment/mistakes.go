@@ -3,6 +3,7 @@ package experiment
 import (
 	"bytes"
 	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -24,7 +25,7 @@ var (
 	fenceOpening = regexp.MustCompile("(?i)^\\s*(```+|~~~+)[ \t]*(yaml|yml|json)?[ \t]*\r?\n")
 	oddScalar    = regexp.MustCompile(`^([a-z_]+:|-)?` + oddSpace)
 
-	// A mistake is the cause of a failure if the text parses with plain spaces in its place.
+	// A mistake is the cause of a failure if the text parses with plain spaces in its place, or the parser says so.
 	mistakes = []struct {
 		place, character *regexp.Regexp
 		advice           string
@@ -61,7 +62,8 @@ func explain(data []byte, parseErr *InputError) error {
 		if found == nil {
 			continue
 		}
-		if _, err := readYAML(m.character.ReplaceAll(data, []byte(" "))); err == nil {
+		blamesTab := m.advice == tabAdvice && strings.Contains(parseErr.Message, "tab character")
+		if _, err := readYAML(m.character.ReplaceAll(data, []byte(" "))); err == nil || blamesTab {
 			return &InputError{Line: lineOf(found[0]), Message: m.advice}
 		}
 	}

@@ -16,19 +16,19 @@ func TestAFencedFileReadsAsAPlainOne(t *testing.T) {
 
 func TestMistakesThatCannotBeSeenAreNamed(t *testing.T) {
 	for data, want := range map[string]string{
-		"```yaml\nprompt: a\nmax_token: 3\n```":                       "line 3: unknown key",
-		"Here it is:\n\n```yaml\nprompt: a\n```\nEnjoy.":              "line 3: a code fence",
-		"prompt: Why?\nbudget: 8\npolicies:\n\t- full\n\t- h2o":       "line 4: this line is indented with a tab",
-		"prompt: |\n  a\n  \tb\npolicies:\n\t- full":                  "line 5: this line is indented with a tab",
-		"prompt: a\nmax_tokens: 3\n\tbudget: 8":                       "line 3",
-		"prompt:\u00a0a":                                              "line 1: a no-break space",
-		"prompt: a\nmax_tokens:\u00a03\nbudget: 8":                    "line 2: a no-break space",
-		"prompt:\u00a0a\nbudget: 8":                                   "line 1: a no-break space",
-		"prompt: a\npolicies:\n\u00a0\u00a0- full":                    "line 3: a no-break space",
-		"prompt: a\npolicies:\n  -\u00a0full":                         "line 3: a no-break space",
-		"messages:\n  - role:\u00a0user\n    content:\u00a0Hi":        "line 2: a no-break space",
-		"{prompt: a, seed:\u202f3}":                                   "line 1: a no-break space",
-		"prompt: |\n  \ttabbed\n  note:\u00a0a\npolicies: [a, {b: c]": "not valid YAML",
+		"```yaml\nprompt: a\nmax_token: 3\n```":                            "line 3: unknown key",
+		"Here it is:\n\n```yaml\nprompt: a\n```\nEnjoy.":                   "line 3: a code fence",
+		"prompt: Why?\nbudget: 8\npolicies:\n\t- full\n\t- h2o":            "line 4: this line is indented with a tab",
+		"prompt: |\n  a\n  \tb\npolicies:\n\t- full":                       "line 5: this line is indented with a tab",
+		"prompt: a\nmax_tokens: 3\n\tbudget: 8":                            "line 3",
+		"prompt:\u00a0a":                                                   "line 1: a no-break space",
+		"prompt: a\nmax_tokens:\u00a03\nbudget: 8":                         "line 2: a no-break space",
+		"prompt:\u00a0a\nbudget: 8":                                        "line 1: a no-break space",
+		"prompt: a\npolicies:\n\u00a0\u00a0- full":                         "line 3: a no-break space",
+		"prompt: a\npolicies:\n  -\u00a0full":                              "line 3: a no-break space",
+		"messages:\n  - role:\u00a0user\n    content:\u00a0Hi":             "line 2: a no-break space",
+		"{prompt: a, seed:\u202f3}":                                        "line 1: a no-break space",
+		"prompt: |\n  a\n  \ttabbed\n  note:\u00a0a\npolicies: [a, {b: c]": "not valid YAML",
 	} {
 		if _, err := Parse([]byte(data)); !IsInvalid(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", data, err, want)
