@@ -21,7 +21,7 @@ var mayImport = map[string][]string{
 	"engine/backend":       {"engine/experiment", "engine/internal/"},
 	"engine/policy":        {"engine/experiment", "engine/backend", "engine/internal/"},
 	"engine/dataset":       {"engine/experiment"},
-	"engine/internal":      {"internal/packed", "engine/experiment", "engine/dataset", "engine/backend/", "engine/policy"},
+	"engine/internal":      {"internal/packed", "engine/experiment", "engine/dataset", "engine/backend/", "engine/policy/"},
 	"engine/internal/task": {"internal/eval/task"},
 	"engine/study":         {"engine/", "internal/eval/"},
 	"engine/certify":       {"engine/", "internal/eval/"},

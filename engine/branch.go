@@ -85,6 +85,8 @@ func (b *branch) tokens(start, end int) []int32 {
 	return b.turn.prompt.IDs[start:end]
 }
 
+func (b *branch) token(position int32) int32 { return b.tokens(int(position), int(position)+1)[0] }
+
 func (b *branch) role(position int32) policy.Role {
 	if i := int(position) - b.promptEnd(); i >= 0 {
 		return b.reply.roles[i]
@@ -117,7 +119,7 @@ func (b *branch) feed(end int) (backend.Segment, error) {
 	}
 	if !b.prefilling() {
 		b.decoded++
-		segment.Step = b.decoded
+		segment.Step, segment.Sparse = b.decoded, b.lanes[0].sparse()
 	}
 	if err := b.cache.Append(start, end-start); err != nil {
 		return segment, err
@@ -128,14 +130,14 @@ func (b *branch) feed(end int) (backend.Segment, error) {
 	b.queries = b.queries[max(0, len(b.queries)-b.cache.Signals.Queries):]
 	b.view = evict.View{
 		Cache: b.cache, Event: b.event(start, end), Step: b.decoded, Fed: end, Added: end - start,
-		Queries: b.queries, Role: b.role, Cut: b.cut,
+		Queries: b.queries, Role: b.role, Token: b.token, Cut: b.cut,
 	}
 	b.fed = end
 	if end == b.cut[0] {
 		b.fed = b.cut[1]
 	}
 	for _, l := range b.lanes {
-		l.record.notePeak(l)
+		l.record.notePass(l, segment)
 	}
 	return segment, nil
 }

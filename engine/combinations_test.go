@@ -17,7 +17,7 @@ func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choi
 
 // drawPolicy may give one that is refused.
 func drawPolicy(r *rand.Rand) string {
-	scorers := slices.DeleteFunc(policyNames(), func(name string) bool { return name == "full" || name == "truncate" })
+	scorers := slices.DeleteFunc(policyNames(), func(name string) bool { return !evicts(name) })
 	name := oneOf(r, "", "", "", "truncate+", oneOf(r, scorers...)+"+") + oneOf(r, scorers...)
 	options := []string{fmt.Sprint("budget=", oneOf(r, 1, 5, 17, 32, 50))}
 	if r.IntN(8) == 0 {
@@ -27,7 +27,8 @@ func drawPolicy(r *rand.Rand) string {
 	}
 	for _, choices := range [][]string{
 		{"when=prompt", "when=first-token", "when=step", "when=window,every=3", "when=chunk,chunk=21", "when=chunk,chunk=70"},
-		{"share=layer", "share=model", "allocation=pyramid", "allocation=adaptive,safeguard=0"},
+		{"share=layer", "share=model", "allocation=pyramid", "allocation=adaptive,safeguard=0", "allocation=model", "allocation={weights: 1 + layer * head}"},
+		{"merge=true", "layers=1", "below=0.01"},
 		{"block=4", "block=7"}, {"cache=q8", "cache=q4"}, {"sinks=3", "recent=2"}, {"pin={range: [7, 11]}", "pin={text: tide}"},
 	} {
 		if r.IntN(3) == 0 {
@@ -76,7 +77,7 @@ func TestAnyCombinationOfParts(t *testing.T) {
 				if job, _ := cold.Prepare(spec); cold.Usage().PeakBytes > job.Bytes() {
 					t.Errorf("%s: planned %d bytes and took %d", lanes[i], job.Bytes(), cold.Usage().PeakBytes)
 				}
-				if alone.OverBudget && !strings.Contains(lanes[i], "raas") {
+				if alone.OverBudget && !keepsPrompt(lanes[i]) {
 					t.Errorf("%s is over its budget", lanes[i])
 				}
 				for what, other := range map[string]experiment.LaneResult{"in company": together, "warm": mustRun(t, warm, spec).Lanes[0]} {

@@ -9,7 +9,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 // A span grows from a peak of lost attention over neighbours that lost at least

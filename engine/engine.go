@@ -44,8 +44,8 @@ func resolveWithoutModel(spec experiment.Spec) ([]*evict.Plan, error) {
 	// The least shape and a vast prompt give any budget the benefit of the doubt.
 	const vast = math.MaxInt32
 	env := evict.Env{
-		Config: backend.Config{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 2},
-		Cache:  cacheType(spec), Budget: spec.Budget, Context: vast, Prompt: vast, Total: vast,
+		Config: backend.Config{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 2}, NoModel: true,
+		Cache: cacheType(spec), Budget: spec.Budget, Context: vast, Prompt: vast, Total: vast,
 		Locate: func([]experiment.Pin) (evict.Spans, error) { return nil, nil },
 	}
 	return resolveLanes(spec, env)

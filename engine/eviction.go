@@ -34,7 +34,7 @@ func (s *lockstep) evict(branches []*branch) error {
 }
 
 func (s *lockstep) applyPolicy(l *lane) error {
-	view := l.branch.view
+	view := s.viewFor(l)
 	if err := l.Observe(&view); err != nil {
 		return err
 	}

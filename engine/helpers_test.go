@@ -81,6 +81,16 @@ func policyNames() (names []string) {
 	return names
 }
 
+// evicts reports whether a policy scores entries, and so takes all the common options.
+func evicts(name string) bool {
+	d, _ := policy.Lookup(name)
+	return d.Kind == policy.Evicts
+}
+
+func keepsPrompt(name string) bool {
+	return strings.Contains(name, "raas") || strings.Contains(name, "triattention")
+}
+
 // exact is an f32 experiment on random tokens that never stops early.
 func exact(t testing.TB, prompt, steps, budget int, lanes ...string) experiment.Spec {
 	return experiment.Spec{

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 )
 
@@ -28,12 +29,16 @@ func TestEveryPolicyKeepsTheInvariants(t *testing.T) {
 			spec := exact(t, prompt, steps, budget, "full", name)
 			spec.Seed = rapid.Int64Range(0, 1000).Draw(rt, "seed")
 			spec.Tokens = randomTokens(prompt, uint64(spec.Seed))
-			scored := name != "full" && name != "truncate"
+			scored := evicts(name)
 			if scored {
 				spec.Policies[1] = policies(t, fmt.Sprintf("%s:sinks=%d,recent=%d,pin={range: [%d, %d]}", name, sinks, recent, pin, pin+3))[0]
 			}
-			if name == "rkv" {
+			if name == "rkv" || name == "triattention" {
 				spec.Policies[1] = spec.Policies[1].With("every", 8)
+			}
+			masked.sparse = backend.Sparse{}
+			if name == "quest" {
+				spec.Policies[1], masked.sparse = spec.Policies[1].With("dense_layers", 1), backend.Sparse{Pages: 3, FirstLayer: 1}
 			}
 			got := mustRun(rt, m, spec)
 			lane := got.Lanes[1]
@@ -57,6 +62,9 @@ func TestEveryPolicyKeepsTheInvariants(t *testing.T) {
 			}
 
 			spec.Budget = experiment.Budget{Entries: prompt + steps - 1}
+			if name == "quest" { // it counts whole pages
+				spec.Budget.Entries += backend.PageSize - 1
+			}
 			sameRun(rt, "below the budget", mustRun(rt, m, spec).Lanes[1], got.Lanes[0])
 		}))
 	}
@@ -68,12 +76,12 @@ func checkBudget(t *rapid.T, got outcome, name string, prompt, protected int) {
 	before := prompt - 1
 	for step, s := range got.steps {
 		entries, grown := s.Lanes[1].Entries, (before+1)*count
-		every := map[string]int{"lazy": lane.Budget / 4, "rkv": 8}[name]
+		every := map[string]int{"lazy": lane.Budget / 4, "rkv": 8, "triattention": 8}[name]
 		fires := map[string]bool{"prompt": step == 0, "first-token": step == 1, "step": true, "window": step > 0 && step%max(every, 1) == 0}[lane.When]
 		want := grown
 		switch {
 		case !fires || before+1 <= lane.Budget:
-		case name == "raas" && (lane.OverBudget || prompt > lane.Budget):
+		case keepsPrompt(name) && (lane.OverBudget || prompt > lane.Budget):
 			want = max(entries, prompt*count) // the prompt stays
 		case name == "scissorhands":
 			want = max(protected, min(lane.Budget, before+1-lane.Budget/2)) * count
@@ -85,7 +93,7 @@ func checkBudget(t *rapid.T, got outcome, name string, prompt, protected int) {
 		}
 		before = entries / count
 	}
-	if name != "raas" && lane.OverBudget || name == "raas" && prompt >= lane.Budget && !lane.OverBudget {
+	if !keepsPrompt(name) && lane.OverBudget || keepsPrompt(name) && prompt > lane.Budget && !lane.OverBudget || name == "raas" && prompt == lane.Budget && !lane.OverBudget {
 		t.Fatalf("over_budget is %v", lane.OverBudget)
 	}
 }
@@ -109,6 +117,8 @@ var awkwardLanes = []string{
 	"h2o:when=chunk,chunk=50", "snapkv:when=step,window=8", "lazy:threshold=0.02", "lazy:threshold=0.01", "rkv:every=5",
 	"kmeans+h2o", "truncate+h2o", "full:cache=q8", "tova:cache=q4,when=chunk,chunk=70", "streaming:renumber=true",
 	"h2o:share=model,block=4", "oracle:when=chunk,chunk=60", "mine:score=ema,state={ema: 0.9*ema + attn},when=chunk,chunk=33",
+	"quest:dense_layers=0", "expected:when=chunk,chunk=90,merge=true", "truncate+kvzip:piece=20,kvzip.budget=24",
+	"mine:score=entropy - logprob + digit + mean_logit,layers=1", "knorm:allocation={weights: 1 + head},when=step",
 	"keyformer:when=chunk,chunk=45", "h2o:allocation=adaptive", "tova:allocation=pyramid",
 }
 

@@ -117,6 +117,10 @@ func (j *Job) env(size outline) evict.Env {
 		Config: j.model.config, Cache: cacheType(j.spec), Budget: j.spec.Budget, MaxTokens: j.spec.MaxTokens, Seed: j.seed(),
 		Context: size.lastPrompt, Prompt: size.lastPrompt, Total: size.total,
 		Locate: func(pins []experiment.Pin) (evict.Spans, error) { return j.locateAll(pins, size) },
+		Device: j.model.batcher.pool.Device, Digest: j.model.Digest,
+	}
+	if j.model.tokenizer != nil {
+		env.Text = jobText{j}
 	}
 	if j.first.chat.last() {
 		env.Context = j.first.prompt.context

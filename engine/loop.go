@@ -41,12 +41,13 @@ func (s *lockstep) run() error {
 
 // predict feeds each branch all that it has not read, and chooses its next token.
 func (s *lockstep) predict() error {
-	if err := s.splitByForcedToken(); err != nil {
+	if err := s.splitByNextPass(); err != nil {
 		return err
 	}
 	for _, b := range s.branches {
 		b.predict = s.job.sampling(b.turn.number, len(b.reply.tokens))
 		b.predict.Force = s.forcedToken(b.lanes[0])
+		b.predict.Logits = slices.ContainsFunc(b.lanes, (*lane).WantsLogits)
 		for _, o := range s.observers {
 			o.predicting(s, b)
 		}
@@ -61,6 +62,7 @@ func (s *lockstep) predict() error {
 		}
 		for _, l := range b.lanes {
 			l.record.addToken(b)
+			l.Predicted(b.output.Logits)
 		}
 	}
 	return s.notify(observer.predicted)
@@ -123,11 +125,11 @@ func (s *lockstep) forcedToken(l *lane) int32 {
 	return reply.forcedToken()
 }
 
-// splitByForcedToken parts the lanes of a branch that must take different tokens.
-func (s *lockstep) splitByForcedToken() error {
+// splitByNextPass parts the lanes of a branch that must take different tokens, or read different pages.
+func (s *lockstep) splitByNextPass() error {
 	for _, b := range s.branches {
 		for i := len(b.lanes) - 1; i > 0; i-- {
-			if s.forcedToken(b.lanes[i]) == s.forcedToken(b.lanes[0]) {
+			if s.forcedToken(b.lanes[i]) == s.forcedToken(b.lanes[0]) && b.lanes[i].sparse() == b.lanes[0].sparse() {
 				continue
 			}
 			if err := s.detach(b.lanes[i]); err != nil {

@@ -19,6 +19,8 @@ type naive struct {
 	fed    int
 	// renumber and long set the fields of the same names in the memory.
 	renumber, long bool
+	// sparse applies to the decode steps of a replay.
+	sparse backend.Sparse
 	// visible lists the positions that each head has not evicted.
 	visible [][]int32
 	// attention is [head][position], from the newest token.
@@ -77,6 +79,7 @@ func (n *naive) mask(evicted [][]int32) {
 func (n *naive) replay(o outcome, lane int) (errs []float64) {
 	n.reset()
 	next := n.feedAll(o.plan.Prompt)
+	n.memory.Sparse = n.sparse
 	for step, token := range o.Lanes[lane].Tokens {
 		errs = append(errs, math.Abs(math.Log(next[token])-float64(o.Lanes[lane].Logprobs[step])))
 		n.mask(o.steps[step].Trace.Lanes[lane].Evicted)

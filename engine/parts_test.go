@@ -36,21 +36,21 @@ func TestAScorerRunsUnderEverySchedule(t *testing.T) {
 	m := load(t, "llama", Options{})
 	for _, name := range policyNames() {
 		for _, when := range []string{"prompt", "first-token", "step", "window", "chunk"} {
-			if name == "full" || name == "truncate" {
+			if !evicts(name) {
 				continue
 			}
 			spec := exact(t, 140, 18, 48, name+":when="+when, name+":allocation=pyramid,block=4,when="+when)
 			if when == "window" {
 				spec.Policies[0], spec.Policies[1] = spec.Policies[0].With("every", 5), spec.Policies[1].With("every", 5)
 			}
-			early := name == "lazy" && when != "window" && when != "first-token" || name == "raas" && when == "prompt"
+			early := name == "lazy" && when != "window" && when != "first-token" || keepsPrompt(name) && when == "prompt"
 			if _, err := m.Prepare(spec); experiment.IsInvalid(err) != early {
 				t.Fatalf("%s under %s: %v", name, when, err)
 			} else if early {
 				continue
 			}
 			for _, lane := range mustRun(t, m, spec).Lanes {
-				if name != "raas" && (lane.Evicted == 0 || lane.OverBudget) {
+				if !keepsPrompt(name) && (lane.Evicted == 0 || lane.OverBudget) {
 					t.Errorf("%s evicted %d, over budget: %v", lane.Label, lane.Evicted, lane.OverBudget)
 				}
 			}

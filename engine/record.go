@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"strings"
 
+	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/cache"
 )
@@ -23,6 +24,8 @@ type record struct {
 	exposed, affected bool
 	// The sums are over steps.
 	bytesSum, signalBytesSum int64
+	// readBytesSum is over the decode passes of a sparse lane, which decoded counts.
+	readBytesSum, decoded int64
 }
 
 // turnSeparator stands between the replies in the text of a conversation.
@@ -32,9 +35,15 @@ func (r *record) beginTurn(promptTokens int) {
 	r.turn = experiment.TurnResult{Step: len(r.result.Tokens), PromptTokens: promptTokens}
 }
 
-// notePeak measures the lane when its cache has just grown.
-func (r *record) notePeak(l *lane) {
+// notePass measures the lane when its cache has just grown for a segment.
+func (r *record) notePass(l *lane, segment backend.Segment) {
 	c := l.branch.cache
+	if l.Sparse && segment.Step > 0 {
+		r.affected = r.affected || segment.Sparse.Pages > 0
+		r.readBytesSum += l.ReadBytes(c)
+		r.decoded++
+		r.result.MeanReadBytes = r.readBytesSum / r.decoded
+	}
 	r.frame.PeakBytes = max(r.frame.PeakBytes, c.Bytes())
 	r.result.PeakSignalBytes = max(r.result.PeakSignalBytes, l.SignalBytes(c.Entries()))
 }

@@ -5,7 +5,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 // recurrence follows the full lane's attention from step to step.

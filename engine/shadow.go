@@ -5,7 +5,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 // shadows compares each lane with the full lane, on the full lane's text. When a lane's

@@ -94,7 +94,8 @@ func laneNotes(l experiment.LaneResult) string {
 		holds bool
 		text  string
 	}{
-		{l.Budget > 0 && l.Evicted == 0, "evicted nothing"},
+		{l.Budget > 0 && l.Evicted == 0 && !l.Sparse, "evicted nothing"},
+		{l.Sparse, fmt.Sprintf("holds the whole cache, %s on the mean, and reads at most %s a step", formatBytes(l.MeanBytes), formatBytes(l.MeanReadBytes))},
 		{l.OverBudget, "over budget: its protected entries do not fit"},
 		{l.Hindsight, "reads the future, so cannot be deployed"},
 		{l.Stop == "length", "cut off at max_tokens"},

@@ -20,7 +20,8 @@ type Card struct {
 // Option describes one setting of a policy.
 type Option struct {
 	Name string `json:"name"`
-	// Type is "int", "float", "bool", "choice", "text", "budget", "pins" or "formulas".
+	// Type is "int", "float", "bool", "choice", "text", "budget", "pins", "formulas",
+	// "numbers" (named constants) or "profile" (the name of a file).
 	Type string `json:"type"`
 	// Default is the value, or a rule in terms of the budget B.
 	Default string   `json:"default,omitempty"`

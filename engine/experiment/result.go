@@ -77,6 +77,8 @@ type LaneResult struct {
 	PeakBytes  int64 `json:"peak_bytes"`
 	MeanBytes  int64 `json:"mean_bytes"`
 	FinalBytes int64 `json:"final_bytes"`
+	// MeanReadBytes, for a Sparse lane, is the most that a decode step reads of its cache, on the mean.
+	MeanReadBytes int64 `json:"mean_read_bytes,omitempty"`
 	// PeakSignalBytes and MeanSignalBytes are what the policy needs beside the pages.
 	PeakSignalBytes int64 `json:"peak_signal_bytes"`
 	MeanSignalBytes int64 `json:"mean_signal_bytes"`

@@ -47,6 +47,8 @@ type LanePlan struct {
 	PerHead bool `json:"per_head,omitempty"`
 	// Hindsight is set if the lane reads the future, and so cannot be deployed.
 	Hindsight bool `json:"hindsight,omitempty"`
+	// Sparse is set if the lane holds every entry, and its Budget limits only what a step reads.
+	Sparse bool `json:"sparse,omitempty"`
 	// Pinned lists the pinned positions, each range as [start, end).
 	Pinned [][2]int `json:"pinned,omitempty"`
 }

@@ -10,7 +10,7 @@ type option = experiment.Option
 
 var schedules = []string{"prompt", "first-token", "step", "window", "chunk"}
 
-// common is ordered so that full takes the first two options and truncate the first three.
+// common is ordered so that a policy which scores nothing takes only the first few.
 var common = []option{
 	{Name: "label", Type: "text", Help: "The lane's name in tables and charts."},
 	{Name: "cache", Type: "choice", Choices: []string{"f32", "f16", "q8", "q4"},
@@ -27,42 +27,73 @@ var common = []option{
 	{Name: "share", Type: "choice", Default: "head", Choices: []string{"head", "layer", "model"},
 		Help: "Heads of a layer, or of the model, that keep the same positions, chosen by their mean score."},
 	{Name: "block", Type: "int", Default: "1", Min: 1, Help: "Evicts whole blocks of so many positions, by their mean score."},
-	{Name: "allocation", Type: "choice", Default: "uniform", Choices: []string{"uniform", "pyramid", "adaptive"},
-		Help: "Gives all heads the same budget, lower layers more, or a layer's slots to its best entries."},
+	{Name: "allocation", Type: "choice", Default: "uniform", Choices: []string{"uniform", "pyramid", "adaptive", "model"},
+		Help: "Gives all heads the same budget, lower layers more, a layer's slots to its best entries, or the model's. " +
+			"Also {weights: FORMULA}, {file: FILE} or {profile: FILE}."},
 	{Name: "beta", Type: "float", Default: "20", Min: 1, Help: "For allocation: pyramid, the mean free budget over the top layer's."},
-	{Name: "safeguard", Type: "float", Default: "0.2", Max: 1, Help: "For allocation: adaptive, the share of the budget that each head is sure of."},
+	{Name: "safeguard", Type: "float", Default: "0.2", Max: 1, Help: "For allocation: adaptive or by a profile, the share of the budget that each head is sure of."},
 }
 
-// withCommon returns a card that lists the policy's own options, then the common ones.
-func withCommon(d Definition) experiment.Card {
-	card, shared := d.Card, slices.Clone(common)
-	switch card.Name {
-	case "full":
-		shared = shared[:2]
-	case "truncate":
-		shared = shared[:3]
-	}
-	card.Options = nil
-	for _, own := range d.Card.Options {
-		if i := slices.IndexFunc(shared, func(o option) bool { return o.Name == own.Name }); i >= 0 {
-			shared[i].Default = own.Default
-			own = shared[i]
-			shared = slices.Delete(shared, i, i+1)
-		}
-		card.Options = append(card.Options, own)
-	}
-	for _, o := range shared {
-		if o.Common = true; o.Name == "when" {
-			o.Default = card.When
-		}
-		card.Options = append(card.Options, o)
-	}
-	return card
+// yielding has the common options that give way to a policy's own option of the same name and any Type.
+var yielding = []option{
+	{Name: "layers", Type: "text", Default: "all",
+		Help: "The layers that evict, while the others keep everything: all, global (those with no window), or numbers from 0 such as 2-29."},
+	{Name: "below", Type: "float", Min: -1e9, Max: 1e9,
+		Help: "Evicts every entry that scores below this. Only the policy's own budget then limits the cache."},
+	{Name: "merge", Type: "bool", Default: "false", Help: "Blends each evicted value into that of the survivor with the most similar key."},
 }
+
+// commonOptions lists the options that the policy has in common with others.
+func (d Definition) commonOptions() []option {
+	switch d.Kind {
+	case KeepsAll:
+		return slices.Clone(common[:2])
+	case CutsPrompt, AttendsSparsely:
+		return slices.Clone(common[:3])
+	}
+	return slices.DeleteFunc(slices.Concat(common, yielding), func(o option) bool {
+		return indexOf(yielding, o.Name) >= 0 && slices.ContainsFunc(d.Card.Options, func(own option) bool { return own.Name == o.Name && own.Type != "" })
+	})
+}
+
+func indexOf(options []option, name string) int {
+	return slices.IndexFunc(options, func(o option) bool { return o.Name == name })
+}
+
+// complete gives the Card the common options, after the policy's own.
+func (d Definition) complete() Definition {
+	rest, listed := d.commonOptions(), d.Card.Options
+	for _, o := range rest {
+		d.shared = append(d.shared, o.Name)
+	}
+	d.Card.Options = nil
+	for _, own := range listed {
+		if i := indexOf(rest, own.Name); i >= 0 {
+			rest[i].Default = own.Default
+			own = rest[i]
+			rest = slices.Delete(rest, i, i+1)
+		}
+		d.Card.Options = append(d.Card.Options, own)
+	}
+	for _, o := range rest {
+		o.Common = true
+		if o.Name == "when" {
+			o.Default = d.Card.When
+		}
+		d.Card.Options = append(d.Card.Options, o)
+	}
+	return d
+}
+
+// Shares reports whether an option of a Definition from Lookup is a common one, and
+// not the policy's own.
+func (d Definition) Shares(option string) bool { return slices.Contains(d.shared, option) }
 
 const (
 	groupDeparts = "The authors select for each query head; kvlab selects for each KV head, from the mean attention of its group."
 	maxWindow    = 1024
+	// usualSinks is the number of first positions whose queries are unlike the rest.
+	usualSinks = 4
 )
 
 var thresholdOption = option{Name: "threshold", Type: "float", Default: "0.15/B", Min: 1e-30, Max: 1,

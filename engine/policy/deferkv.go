@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 var deferkv = Definition{

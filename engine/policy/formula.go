@@ -19,6 +19,7 @@ var formulaPolicy = Definition{
 		Options: []option{
 			{Name: "score", Type: "text", Default: "attn_sum / (age + 1)", Help: "What an entry is worth; higher stays."},
 			{Name: "state", Type: "formulas", Help: `Values kept for each entry, each with its update: {ema: "0.9*ema + attn"}.`},
+			{Name: "params", Type: "numbers", Help: "Named constants, whose values kvlab tune can search: {decay: 0.9}."},
 			{Name: "window", Type: "int", Min: 1, Max: maxWindow,
 				Help: "If given: the newest entries that stay, the default of every, and the queries of attn_window (else 32)."},
 			thresholdOption,
@@ -30,66 +31,14 @@ var formulaPolicy = Definition{
 	New:      newFormula,
 }
 
-// variable is a name that a formula can read.
-type variable struct {
-	needs Signal
-	fill  func(h *Head, dst []float64)
-}
-
-func signal(needs Signal, field func(h *Head) []float32) variable {
-	return variable{needs, func(h *Head, dst []float64) {
-		for i, v := range field(h) {
-			dst[i] = float64(v)
-		}
-	}}
-}
-
-func each(needs Signal, value func(h *Head, i int) float64) variable {
-	return variable{needs, func(h *Head, dst []float64) {
-		for i := range dst {
-			dst[i] = value(h, i)
-		}
-	}}
-}
-
-var variables = map[string]variable{
-	"attn":        signal(Attention, func(h *Head) []float32 { return h.Attention }),
-	"attn_sum":    signal(AttentionSum, func(h *Head) []float32 { return h.AttentionSum }),
-	"last_active": signal(LastActive, func(h *Head) []float32 { return h.LastActive }),
-	"max_gap":     signal(MaxGap, func(h *Head) []float32 { return h.MaxGap }),
-	"key_norm":    signal(KeyNorm, func(h *Head) []float32 { return h.KeyNorm }),
-	"value_norm":  signal(ValueNorm, func(h *Head) []float32 { return h.ValueNorm }),
-	"future":      signal(Future, func(h *Head) []float32 { return h.Future }),
-	"key_cos": signal(Keys|KeyNorm, func(h *Head) []float32 {
-		cosine := make([]float32, len(h.Position))
-		keySimilarity(h, cosine)
-		return cosine
-	}),
-	"attn_window": each(WindowAttention, func(h *Head, i int) (mean float64) {
-		for _, votes := range h.WindowAttention {
-			mean += float64(votes[i]) / float64(len(h.WindowAttention))
-		}
-		return mean
-	}),
-	"idle":     each(LastActive, func(h *Head, i int) float64 { return float64(h.Step) - float64(h.LastActive[i]) }),
-	"role":     each(Roles, func(h *Head, i int) float64 { return float64(h.Roles[i]) }),
-	"position": each(0, func(h *Head, i int) float64 { return float64(h.Position[i]) }),
-	"age":      each(0, func(h *Head, i int) float64 { return float64(h.Newest - h.Position[i]) }),
-	"noise":    each(0, (*Head).Noise),
-	"step":     each(0, func(h *Head, _ int) float64 { return float64(h.Step) }),
-	"layer":    each(0, func(h *Head, _ int) float64 { return float64(h.Layer) }),
-	"head":     each(0, func(h *Head, _ int) float64 { return float64(h.Index) }),
-	"budget":   each(0, func(h *Head, _ int) float64 { return float64(h.Budget) }),
-	"entries":  each(0, func(h *Head, _ int) float64 { return float64(len(h.Position)) }),
-}
-
 // bareColumns are the formulas that need no evaluation.
 var bareColumns = map[string]Signal{"attn": Attention, "attn_sum": AttentionSum, "last_active": LastActive}
 
 func newFormula(s Settings) (Scorer, error) {
 	states, _ := s.Values["state"].(map[string]string)
+	params, _ := s.Values["params"].(map[string]float64)
 	names := slices.Sorted(maps.Keys(states))
-	scope, err := formulaScope(names)
+	known, err := formulaVariables(names, params)
 	if err != nil {
 		return Scorer{}, err
 	}
@@ -97,44 +46,69 @@ func newFormula(s Settings) (Scorer, error) {
 	if scorer.Recent > 0 {
 		scorer.Window = evenWindow(scorer.Recent)
 	}
-	// The updates come first and the score last.
-	programs := make([]*formula.Program[*Head], len(names)+1)
-	for i := range programs {
-		what, source := "score", s.Text("score")
-		if i < len(names) {
-			what, source = "state "+names[i], states[names[i]]
-		}
-		if programs[i], err = formula.Compile(source, scope); err != nil {
-			return Scorer{}, fmt.Errorf("%s: %w", what, err)
-		}
-		for _, name := range programs[i].Reads {
-			scorer.Needs |= variables[name].needs
+	updates := make([]*formula.Program[*Head], len(names))
+	for i, name := range names {
+		updates[i], err = compileFor(&scorer, states[name], known)
+		if err != nil {
+			return Scorer{}, fmt.Errorf("state %s: %w", name, err)
 		}
 	}
-	if len(names) > 0 {
-		scorer.Observe = updateStates(programs[:len(names)])
+	score, err := compileFor(&scorer, s.Text("score"), known)
+	if err != nil {
+		return Scorer{}, fmt.Errorf("score: %w", err)
 	}
-	if scorer.Column = bareColumns[s.Text("score")]; scorer.Column == 0 {
-		scorer.Score = func(h *Head, score []float32) { programs[len(names)].Run(h, score) }
+	if len(updates) > 0 {
+		scorer.Observe = updateStates(updates)
+	}
+	scorer.Column = bareColumns[s.Text("score")]
+	if scorer.Column == 0 {
+		scorer.Score = score.Run
 	}
 	return scorer, nil
 }
 
-func formulaScope(states []string) (formula.Scope[*Head], error) {
+// compileFor compiles a formula, and makes the scorer ask for what it reads.
+func compileFor(scorer *Scorer, source string, known map[string]variable) (*formula.Program[*Head], error) {
 	scope := formula.Scope[*Head]{Columns: map[string]func(*Head, []float64){}, Words: roleNames}
-	for name, v := range variables {
+	for name, v := range known {
 		scope.Columns[name] = v.fill
 	}
-	if len(states) > maxStates {
-		return scope, experiment.Invalidf("state has %d names; the limit is %d", len(states), maxStates)
+	program, err := formula.Compile(source, scope)
+	if err != nil {
+		return nil, err
 	}
-	for k, name := range states {
-		if scope.Columns[name] != nil {
-			return scope, experiment.Invalidf("state %q has the name of a signal; rename it", name)
+	for _, name := range program.Reads {
+		scorer.Needs |= known[name].needs
+		if ask := known[name].ask; ask != nil {
+			ask(scorer)
 		}
-		scope.Columns[name] = each(0, func(h *Head, i int) float64 { return float64(h.State[i*len(states)+k]) }).fill
 	}
-	return scope, nil
+	if slices.Contains(program.Quotes, Reasoning.String()) {
+		scorer.Needs |= ReasoningRoles
+	}
+	return program, nil
+}
+
+// formulaVariables gives the names that a formula can read: the signals, its states and its constants.
+func formulaVariables(states []string, params map[string]float64) (map[string]variable, error) {
+	if len(states) > maxStates {
+		return nil, experiment.Invalidf("state has %d names; the limit is %d", len(states), maxStates)
+	}
+	known := maps.Clone(yieldingVariables)
+	maps.Copy(known, variables)
+	for k, name := range states {
+		if _, taken := variables[name]; taken {
+			return nil, experiment.Invalidf("state %q has the name of a signal; rename it", name)
+		}
+		known[name] = each(0, func(h *Head, i int) float64 { return float64(h.State[i*len(states)+k]) })
+	}
+	for _, name := range slices.Sorted(maps.Keys(params)) {
+		if _, taken := variables[name]; taken || slices.Contains(states, name) {
+			return nil, experiment.Invalidf("the constant %q has the name of a signal or a state; rename it", name)
+		}
+		known[name] = each(0, func(*Head, int) float64 { return params[name] })
+	}
+	return known, nil
 }
 
 // updateStates runs all updates on the old values, so that their order does not matter.

@@ -2,8 +2,7 @@ package policy
 
 import (
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
-	"kvlab/engine/internal/cpu/kernel"
+	"kvlab/engine/policy/column"
 )
 
 var keydiff = Definition{
@@ -26,7 +25,7 @@ var keydiff = Definition{
 // keySimilarity writes the cosine between each key and the mean of the unit keys.
 func keySimilarity(h *Head, cosine []float32) {
 	anchor := unitSum(h)
-	kernel.Dots(cosine, anchor, h.Keys)
+	column.Dots(cosine, anchor, h.Keys)
 	length := column.Norm(anchor)
 	for i := range cosine {
 		cosine[i] /= max(length*h.KeyNorm[i], tiny)

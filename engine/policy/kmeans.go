@@ -6,7 +6,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/cpu/kernel"
+	"kvlab/engine/policy/column"
 )
 
 const (
@@ -90,7 +90,7 @@ func (c *clustering) settle(p int, d float32) float32 {
 func (c *clustering) squares(rows []float32) []float32 {
 	out := make([]float32, len(rows)/c.dim)
 	for i := range out {
-		kernel.Dots(out[i:i+1], c.row(rows, i), c.row(rows, i))
+		column.Dots(out[i:i+1], c.row(rows, i), c.row(rows, i))
 	}
 	return out
 }
@@ -108,12 +108,13 @@ func (c *clustering) seed(k int, key uint64) {
 		}
 		pick, left := 0, total*backend.Uniform(key, int32(cluster))
 		for ; pick < n-1; pick++ {
-			if left -= float64(c.distance[pick]); left < 0 {
+			left -= float64(c.distance[pick])
+			if left < 0 {
 				break
 			}
 		}
 		c.centres = append(c.centres, c.row(c.points, pick)...)
-		kernel.Dots(dots, c.row(c.points, pick), c.points)
+		column.Dots(dots, c.row(c.points, pick), c.points)
 		for p, dot := range dots {
 			if d := c.settle(p, c.square[p]+c.square[pick]-2*dot); d < c.distance[p] {
 				c.cluster[p], c.distance[p] = cluster, d
@@ -138,7 +139,7 @@ func (c *clustering) assign() (moved bool) {
 	squares := c.squares(c.centres)
 	dots := make([]float32, len(squares))
 	for p := range c.cluster {
-		kernel.Dots(dots, c.row(c.points, p), c.centres)
+		column.Dots(dots, c.row(c.points, p), c.centres)
 		best, least, slack := 0, float32(math.MaxFloat32), c.slack(p)
 		for cluster, dot := range dots {
 			if d := squares[cluster] - 2*dot; d < least-slack {

@@ -2,7 +2,7 @@ package policy
 
 import (
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 var lazy = Definition{

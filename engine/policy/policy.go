@@ -25,8 +25,30 @@ type Definition struct {
 	// Defaults, if not nil, gives those defaults that depend on the budget.
 	Defaults func(budget int) map[string]any
 	// New makes the scorer of one lane.
-	New func(s Settings) (Scorer, error)
+	New  func(s Settings) (Scorer, error)
+	Kind Kind
+
+	// yields marks a built-in policy whose name users were free to take before it
+	// existed. A formula or a registered policy of that name shadows it.
+	yields bool
+	// shared names the common options in the Card, once Lookup has added them.
+	shared []string
 }
+
+// Kind says how the engine runs a policy.
+type Kind uint8
+
+const (
+	// Evicts is the usual kind: it scores entries, and the lowest go.
+	Evicts Kind = iota
+	// KeepsAll is the kind of full. It cannot be registered.
+	KeepsAll
+	// CutsPrompt is the kind of truncate. It cannot be registered.
+	CutsPrompt
+	// AttendsSparsely keeps every entry, and reads what its Scorer's Sparse allows.
+	// Its Card has no When.
+	AttendsSparsely
+)
 
 // Fixed is the New of a policy whose scorer has no options.
 func Fixed(s Scorer) func(Settings) (Scorer, error) {
@@ -37,7 +59,8 @@ func Fixed(s Scorer) func(Settings) (Scorer, error) {
 type Settings struct {
 	// Budget is in entries for each KV head.
 	Budget int
-	// Values holds an int, float64, bool, string or map[string]string for each option.
+	// Values holds an int, float64, bool or string for each option; for the types
+	// formulas, numbers and profile, a map[string]string, map[string]float64 or *Profile.
 	Values map[string]any
 }
 
@@ -55,13 +78,15 @@ var registry = struct {
 	all []Definition
 }{all: []Definition{
 	full, random, streaming, h2o, tova, snapkv, deferkv, lazy, raas, pyramid, ada,
-	scissorhands, keyformer, rkv, knorm, keydiff, kmeans, onward, truncate, oracle, formulaPolicy,
+	scissorhands, keyformer, rkv, knorm, keydiff, kmeans, onward,
+	expected, kvzip, triattention, quest, truncate, oracle, formulaPolicy,
 }}
 
 var validName = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
 
 // Register adds a policy for the whole process. It panics if the definition is
-// incomplete or its name is taken.
+// incomplete or its name is taken. It may take the place of expected, kvzip,
+// triattention or quest.
 //
 // Stored runs are reused when their specs are equal, and a Card counts as part of
 // the spec, but code does not: after changing a scorer, change its Card too.
@@ -69,15 +94,21 @@ func Register(d Definition) {
 	registry.Lock()
 	defer registry.Unlock()
 	name := d.Card.Name
+	taken := slices.IndexFunc(registry.all, func(o Definition) bool { return o.Card.Name == name })
+	scheduled := d.Kind == Evicts && slices.Contains(schedules, d.Card.When) || d.Kind == AttendsSparsely && d.Card.When == ""
+	d.yields, d.shared = false, nil
 	switch {
 	case !validName.MatchString(name):
 		panic(fmt.Sprintf("policy: name %q must be lower-case letters, digits, - and _", name))
-	case d.New == nil || !slices.Contains(schedules, d.Card.When):
+	case d.New == nil || !scheduled:
 		panic(fmt.Sprintf("policy: %s needs New, and a Card.When among %v", name, schedules))
-	case slices.ContainsFunc(registry.all, func(o Definition) bool { return o.Card.Name == name }):
+	case taken < 0:
+		registry.all = append(registry.all, d)
+	case registry.all[taken].yields:
+		registry.all[taken] = d
+	default:
 		panic(fmt.Sprintf("policy: %s is already registered", name))
 	}
-	registry.all = append(registry.all, d)
 }
 
 // Lookup finds a policy. Its Card includes the common options. New is nil for
@@ -88,8 +119,7 @@ func Lookup(name string) (Definition, error) {
 	var names []string
 	for _, d := range registry.all {
 		if d.Card.Name == name {
-			d.Card = withCommon(d)
-			return d, nil
+			return d.complete(), nil
 		}
 		names = append(names, d.Card.Name)
 	}
@@ -102,7 +132,7 @@ func Cards() []experiment.Card {
 	defer registry.RUnlock()
 	cards := make([]experiment.Card, len(registry.all))
 	for i, d := range registry.all {
-		cards[i] = withCommon(d)
+		cards[i] = d.complete().Card
 	}
 	return cards
 }

@@ -2,8 +2,7 @@ package policy
 
 import (
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
-	"kvlab/engine/internal/cpu/kernel"
+	"kvlab/engine/policy/column"
 )
 
 var rkv = Definition{
@@ -52,7 +51,7 @@ func importance(h *Head, n, width int) []float32 {
 // redundancy is the softmax of the column means of the keys' cosine matrix, less
 // its diagonal and, in each row, the latest near-duplicate.
 func redundancy(h *Head, out []float32) {
-	kernel.Dots(out, unitSum(h), h.Keys)
+	column.Dots(out, unitSum(h), h.Keys)
 	for j := range out {
 		out[j] = out[j]/max(h.KeyNorm[j], tiny) - 1
 	}
@@ -72,9 +71,10 @@ func redundancy(h *Head, out []float32) {
 func latestDuplicate(h *Head, i int, dots []float32) (j int, cosine float32) {
 	for end := len(h.KeyNorm); end > 0; end -= len(dots) {
 		start := max(0, end-len(dots))
-		kernel.Dots(dots[:end-start], h.Key(i), h.Keys[start*h.HeadSize:end*h.HeadSize])
+		column.Dots(dots[:end-start], h.Key(i), h.Keys[start*h.HeadSize:end*h.HeadSize])
 		for j := end - 1; j >= start; j-- {
-			if cosine = dots[j-start] / max(h.KeyNorm[i]*h.KeyNorm[j], tiny); cosine > 0.5 && j != i {
+			cosine = dots[j-start] / max(h.KeyNorm[i]*h.KeyNorm[j], tiny)
+			if cosine > 0.5 && j != i {
 				return j, cosine
 			}
 		}

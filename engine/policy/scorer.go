@@ -1,6 +1,11 @@
 package policy
 
-import "kvlab/engine/backend"
+import (
+	"strings"
+	"unicode"
+
+	"kvlab/engine/backend"
+)
 
 // Signal is a set of the columns of a Head.
 type Signal uint16
@@ -21,6 +26,13 @@ const (
 	Roles
 	// Future makes the engine run the full cache first. Such a policy cannot be deployed.
 	Future
+	Values
+	// Tokens fills Token and Class.
+	Tokens
+	// Predictions fills Logprob and Entropy.
+	Predictions
+	// ReasoningRoles fills Roles, in which a thinking block is then Reasoning and not Assistant.
+	ReasoningRoles
 )
 
 // Scorer says what entries are worth. Its functions are called from several
@@ -50,12 +62,83 @@ type Scorer struct {
 	// WindowAttention. WindowLogits uses only its length.
 	Window []float32
 
+	// Queries is the number of newest queries in Head.Queries.
+	Queries int
+	// Tally, if not nil, fills Head.QueryStats.
+	Tally *Tally
+	// Rehearse, if not nil, is called before each eviction, and fills Head.PeakAttention
+	// for Score. A longer transcript must not give a shorter longest rehearsal.
+	Rehearse func(t Transcript) []Rehearsal
+	// Sparse is all that a policy of the Kind AttendsSparsely sets.
+	Sparse backend.Sparse
+
 	// State is the number of values that the scorer keeps for each entry.
 	State int
 	// Observe updates Head.State after the prompt and after each step, before any eviction.
 	Observe func(h *Head)
 	// EveryQuery calls Observe for each query of a prompt too, with Attention as the only signal.
 	EveryQuery bool
+}
+
+// Tally asks for running statistics of the queries, whose memory does not grow with their number.
+type Tally struct {
+	// Skip leaves out the queries of so many first positions.
+	Skip int
+	// PromptOnly leaves out those of generated tokens.
+	PromptOnly bool
+	// Covariance fills that field of QueryStats too.
+	Covariance bool
+}
+
+// Transcript is what a lane has read so far.
+type Transcript struct {
+	Tokens []int32
+	// Opening counts the tokens that the chat template puts before the user's content.
+	Opening int
+	// Handover is the template's tokens from the end of a user's content to the start
+	// of the reply, with thinking off. In raw text it is a newline.
+	Handover []int32
+	// Encode tokenizes plain text.
+	Encode func(text string) []int32
+}
+
+// Rehearsal is some tokens that the model reads on top of the cache, only to show
+// which entries they attend to. Their own entries are dropped afterwards.
+type Rehearsal struct {
+	Tokens []int32
+	// Spans are ranges [start, end) of the Transcript's tokens. For PeakAttention, a
+	// query's softmax is over their entries and the rehearsal's own.
+	Spans [][2]int
+}
+
+// Class is a set of traits of a token's text.
+type Class uint8
+
+const (
+	// Digit marks a token with a digit in it.
+	Digit Class = 1 << iota
+	// Punctuation marks a token of punctuation or symbols alone, white space aside.
+	Punctuation
+	// Newline marks a token with a line break in it.
+	Newline
+)
+
+// ClassOf gives the traits of a token's text.
+func ClassOf(text string) (class Class) {
+	if strings.ContainsFunc(text, unicode.IsDigit) {
+		class |= Digit
+	}
+	// Part of a character reads as the replacement character, which is a symbol.
+	other := func(r rune) bool {
+		return r == unicode.ReplacementChar || !unicode.In(r, unicode.P, unicode.S, unicode.White_Space)
+	}
+	if strings.TrimSpace(text) != "" && !strings.ContainsFunc(text, other) {
+		class |= Punctuation
+	}
+	if strings.Contains(text, "\n") {
+		class |= Newline
+	}
+	return class
 }
 
 // Role says what part of a conversation a token belongs to.
@@ -69,7 +152,7 @@ const (
 	User
 	Assistant
 	Tool
-	// Reasoning is a thinking block.
+	// Reasoning is a thinking block, for a Scorer that needs ReasoningRoles.
 	Reasoning
 )
 
@@ -116,6 +199,32 @@ type Head struct {
 
 	// State has Scorer.State values for each entry, which start at 0.
 	State []float32
+
+	// Generated marks the entries that no prompt wrote. Like Protected, it is nil in Observe.
+	Generated []bool
+	// Values has HeadSize values for each entry.
+	Values []float32
+	Token  []int32
+	Class  []Class
+	// Logprob is that of the entry's token when it was generated, and Entropy that of
+	// the distribution it came from, in nats and before temperature. In a prompt both are 0.
+	Logprob, Entropy []float32
+
+	// Group is the number of query heads that share this KV head. The first is Index*Group.
+	Group int
+	// Scale turns the product of a query and a key into a logit.
+	Scale float64
+	// Rotation is the layer's, and Next the position at which the next token will be rotated.
+	Rotation backend.Rotation
+	Next     int
+	// Queries has the newest queries, oldest first, as attention used them but without
+	// the Scale. Each has HeadSize values for each query head of the group.
+	Queries [][]float32
+	// QueryStats has an item for each query head of the group.
+	QueryStats []QueryStats
+	// PeakAttention is the most attention that any query of any Rehearsal paid the
+	// entry, in any query head of the group.
+	PeakAttention []float32
 }
 
 // Noise is uniform on (0, 1), and depends only on the seed, step, layer, head and
@@ -124,3 +233,6 @@ func (h *Head) Noise(i int) float64 { return backend.Uniform(h.Seed, h.Position[
 
 // Key returns the key of entry i.
 func (h *Head) Key(i int) []float32 { return h.Keys[i*h.HeadSize : (i+1)*h.HeadSize] }
+
+// Value returns the value of entry i.
+func (h *Head) Value(i int) []float32 { return h.Values[i*h.HeadSize : (i+1)*h.HeadSize] }

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"kvlab/engine/backend"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 func near(got float32, want float64) bool { return math.Abs(float64(got)-want) <= 1e-5 }
@@ -117,8 +117,8 @@ func TestKMeansKeepsTheNewerOfAPair(t *testing.T) {
 }
 
 func TestEveryCardIsComplete(t *testing.T) {
-	for _, d := range registry.all[:21] {
-		card := withCommon(d)
+	for _, d := range registry.all[:25] {
+		card := d.complete().Card
 		if card.Idea == "" || card.Fails == "" || card.Paper != "" && card.Departs == "" {
 			t.Errorf("%s lacks its idea, its departures or where it fails", card.Name)
 		}

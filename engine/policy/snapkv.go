@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 var windowOption = option{Name: "window", Type: "int", Default: "32", Min: 1, Max: maxWindow,

@@ -1,25 +1,29 @@
 package evict
 
 import (
-	"cmp"
 	"fmt"
-	"runtime"
 	"slices"
-	"sync"
-	"sync/atomic"
 
-	"kvlab/engine/backend"
+	"kvlab/engine/internal/resolve"
 	"kvlab/engine/policy"
 )
 
 // parallelEntries is the size of cache above which even a cheap scorer repays goroutines.
 const parallelEntries = 1 << 17
 
+// round is one stage's choice at one moment. It leaves what goes in the lane's drops.
+type round struct {
+	*Lane
+	stage     *stage
+	view      *View
+	protected Spans
+	// budgets has an item for each head of the model.
+	budgets []int
+}
+
 // choose returns, for each head, the indices by position of the entries to drop, or nil if there are none.
-func (l *Lane) choose(index int, v *View) ([][]int32, error) {
-	s, entries := l.stages[index], v.Cache.Entries()
-	excess := entries - s.budget*l.heads()
-	if excess <= 0 && (s.allocation != "uniform" || !l.anyLonger(v, s.budget)) {
+func (l *Lane) choose(s *stage, v *View) ([][]int32, error) {
+	if !l.mustEvict(s, v) {
 		return nil, nil
 	}
 	if l.drops == nil {
@@ -29,18 +33,10 @@ func (l *Lane) choose(index int, v *View) ([][]int32, error) {
 		l.drops[head] = l.drops[head][:0]
 	}
 	var err error
-	spans := l.protected(s)
-	parallel := excess > 4*l.heads() || entries > parallelEntries || s.Needs&(policy.Keys|policy.UnrotatedKeys) != 0
 	if l.dropsLowest(s, v) {
-		err = l.chooseLowest(s, v, spans)
-	} else if s.share == "model" {
-		err = l.chooseForModel(index, v, spans, parallel)
+		err = l.chooseLowest(s, v)
 	} else {
-		seen := v.Fed - (v.Cut[1] - v.Cut[0])
-		budgets := s.layerBudgets(l.env.Config.Layers, seen, s.recent+s.fixed(l.pins).before(v.Fed).Count()+s.block-1)
-		err = l.eachLayer(parallel, func(r *reader, layer int) error {
-			return l.chooseForLayer(r, index, v, layer, spans, budgets[layer])
-		})
+		err = l.chooseByScores(s, v)
 	}
 	if err != nil || !slices.ContainsFunc(l.drops, func(d []int32) bool { return len(d) > 0 }) {
 		return nil, err
@@ -48,62 +44,70 @@ func (l *Lane) choose(index int, v *View) ([][]int32, error) {
 	return l.drops, nil
 }
 
-func (l *Lane) anyLonger(v *View, n int) bool {
-	return slices.ContainsFunc(v.Cache.Heads, func(h backend.Head) bool { return len(h.Positions) > n })
-}
-
+// protected is the positions that a stage keeps, beside its recent entries.
 func (l *Lane) protected(s *stage) Spans {
 	if s.KeepPrompt {
-		return Merge(slices.Concat(l.pins, l.prompts)...).With(0, s.sinks)
+		return Merge(slices.Concat(l.pins, l.prompts)...).With(0, s.Sinks)
 	}
-	return l.pins.With(0, s.sinks)
+	return l.pins.With(0, s.Sinks)
+}
+
+func (l *Lane) chooseByScores(s *stage, v *View) error {
+	if err := l.rehearse(s, v); err != nil {
+		return err
+	}
+	o := &round{Lane: l, stage: s, view: v, protected: l.protected(s), budgets: l.headBudgets(s, v)}
+	if s.Share != resolve.ShareModel && s.Method != resolve.Model {
+		return l.eachLayer(s.Layers, o.parallel(), o.chooseInLayer)
+	}
+	all, err := o.rankAll()
+	switch {
+	case err != nil:
+		return err
+	case s.Share == resolve.ShareModel:
+		return o.chooseAlike(all)
+	}
+	o.compete(l.headsOf(s.Layers), all)
+	return nil
+}
+
+func (o *round) parallel() bool {
+	entries := o.view.Cache.Entries()
+	bulk := entries-o.stage.Budget*o.heads() > 4*o.heads()
+	return bulk || entries > parallelEntries || o.stage.Needs&(policy.Keys|policy.UnrotatedKeys|policy.Values) != 0
 }
 
 // rank scores a layer's heads. Where they share a choice, it returns one head with their mean score.
-func (l *Lane) rank(r *reader, index int, v *View, layer int, spans Spans, budget int) ([]ranked, error) {
-	s := l.stages[index]
-	if err := r.load(l, index, v, layer); err != nil {
+func (o *round) rank(r *reader, layer int) ([]ranked, error) {
+	if err := r.loadForScore(o.Lane, o.stage, o.view, layer, o.protected); err != nil {
 		return nil, err
 	}
-	r.protect(spans, s.recent)
-	heads := r.ranked[:0]
+	r.ranked = r.ranked[:0]
 	for k := range r.heads {
 		h := &r.heads[k]
-		h.Budget = budget
-		heads = append(heads, ranked{h.Position, r.score(s, k), h.Protected})
+		h.Budget = o.budgets[r.index(k)]
+		r.ranked = append(r.ranked, ranked{h.Position, r.score(o.stage, k), h.Protected})
 	}
-	if r.ranked = heads; s.share != "head" {
-		heads = append(heads[:0], meanOf(heads))
+	if o.stage.Share != resolve.ShareNothing {
+		r.ranked = append(r.ranked[:0], meanOf(r.ranked))
 	}
-	for _, h := range heads {
-		if !h.valid() {
-			return nil, l.nanScore(layer, v)
-		}
+	if slices.ContainsFunc(r.ranked, ranked.hasNaN) {
+		return nil, o.nanScore(layer, o.view)
 	}
-	return heads, nil
+	return r.ranked, nil
 }
 
-// meanOf averages the scores of heads that hold the same positions, into the first.
-func meanOf(heads []ranked) ranked {
-	mean := heads[0]
-	for _, h := range heads[1:] {
-		for i, score := range h.score {
-			mean.score[i] += score
+// rankAll is rank for all the stage's layers, in order.
+func (o *round) rankAll() ([]ranked, error) {
+	layers := make([][]ranked, o.Env.Config.Layers)
+	err := o.eachLayer(o.stage.Layers, o.parallel(), func(r *reader, layer int) error {
+		heads, err := o.rank(r, layer)
+		for _, h := range heads {
+			layers[layer] = append(layers[layer], ranked{h.position, slices.Clone(h.score), slices.Clone(h.protected)})
 		}
-	}
-	for i := range mean.score {
-		mean.score[i] /= float32(len(heads))
-	}
-	return mean
-}
-
-func (r ranked) valid() bool {
-	for i, score := range r.score {
-		if score != score && !r.protected[i] {
-			return false
-		}
-	}
-	return true
+		return err
+	})
+	return slices.Concat(layers...), err
 }
 
 func (l *Lane) nanScore(layer int, v *View) error {
@@ -112,82 +116,93 @@ func (l *Lane) nanScore(layer int, v *View) error {
 
 // keep is how many of n entries stay.
 func (s *stage) keep(n, budget int) int {
-	if n > budget {
-		return min(budget, n-s.AtLeast)
+	switch {
+	case n <= budget:
+		return n
+	case s.Recent == 0: // nothing else may keep the head from emptying
+		return min(budget, max(n-s.AtLeast, s.Block))
 	}
-	return n
+	return min(budget, n-s.AtLeast)
 }
 
-func (l *Lane) chooseForLayer(r *reader, index int, v *View, layer int, spans Spans, budget int) error {
-	s, n := l.stages[index], l.env.Config.KVHeads
-	heads, err := l.rank(r, index, v, layer, spans, budget)
+func (o *round) grain() grain { return grain{o.stage.Block, int32(o.view.Fed - 1)} }
+
+// trim appends to drop what one head must lose.
+func (o *round) trim(drop []int32, h ranked, budget int) []int32 {
+	drop = h.keepBest(drop, o.stage.keep(len(h.position), budget), o.grain())
+	return o.addBelow(drop, h)
+}
+
+func (o *round) addBelow(drop []int32, h ranked) []int32 {
+	if o.stage.Below == nil {
+		return drop
+	}
+	return h.dropBelow(drop, *o.stage.Below, o.grain())
+}
+
+func (o *round) chooseInLayer(r *reader, layer int) error {
+	ranks, err := o.rank(r, layer)
 	if err != nil {
 		return err
 	}
-	drops, newest := l.drops[layer*n:(layer+1)*n], int32(v.Fed-1)
-	if s.allocation == "adaptive" {
-		total := 0
-		for _, h := range heads {
-			total += len(h.position)
-		}
-		keep := s.keep((total+n-1)/n, budget)
-		keepAdaptive(drops, heads, keep, int(s.safeguard*float64(keep)+1e-9), s.block, newest)
+	if o.stage.Method == resolve.Adaptive {
+		o.compete(o.headsOf([]int{layer}), ranks)
 		return nil
 	}
-	for k := range drops {
-		if k < len(heads) {
-			drops[k] = heads[k].keepBest(drops[k], s.keep(len(heads[k].position), budget), s.block, newest)
+	for k := range r.heads {
+		head := r.index(k)
+		if k < len(ranks) {
+			o.drops[head] = o.trim(o.drops[head], ranks[k], o.budgets[head])
 		} else {
-			drops[k] = append(drops[k], drops[0]...)
+			o.drops[head] = append(o.drops[head], o.drops[r.index(0)]...)
 		}
 	}
 	return nil
 }
 
-func (l *Lane) chooseForModel(index int, v *View, spans Spans, parallel bool) error {
-	s, layers := l.stages[index], make([]ranked, l.env.Config.Layers)
-	err := l.eachLayer(parallel, func(r *reader, layer int) error {
-		heads, err := l.rank(r, index, v, layer, spans, s.budget)
-		if err == nil {
-			layers[layer] = ranked{heads[0].position, slices.Clone(heads[0].score), slices.Clone(heads[0].protected)}
-		}
-		return err
-	})
-	if err != nil {
-		return err
+// compete lets some heads share their slots.
+func (o *round) compete(heads []int, ranks []ranked) {
+	s, total := o.stage, 0
+	for _, h := range ranks {
+		total += len(h.position)
 	}
-	mean := meanOf(layers)
-	if !mean.valid() {
-		return l.nanScore(len(layers)-1, v)
+	keep := s.keep((total+len(heads)-1)/len(heads), s.Budget)
+	c := contest{heads: ranks, grain: o.grain(), entries: keep * len(heads), sure: s.sure(keep)}
+	if s.InPages {
+		c.pages = pagesIn(s.Budget) * len(heads)
 	}
-	drop := mean.keepBest(nil, s.keep(len(mean.position), s.budget), s.block, int32(v.Fed-1))
-	for head := range l.drops {
-		l.drops[head] = append(l.drops[head], drop...)
+	for i, drop := range c.losers() {
+		o.drops[heads[i]] = o.addBelow(drop, ranks[i])
 	}
-	return nil
 }
 
-// eachLayer calls do for every layer, and returns the error of the lowest that fails.
-func (l *Lane) eachLayer(parallel bool, do func(r *reader, layer int) error) error {
-	errs := make([]error, l.env.Config.Layers)
-	var next atomic.Int32
-	work := func() {
-		r, layer := readers.Get().(*reader), 0
-		defer func() {
-			if cause := recover(); cause != nil {
-				errs[layer] = fmt.Errorf("policy %s panicked in layer %d: %v", l.Label, layer, cause)
+// chooseAlike drops the same positions from every head, by their mean score over the
+// layers that hold them. A layer with a window holds the newest of another's entries.
+func (o *round) chooseAlike(layers []ranked) error {
+	longest := slices.MaxFunc(layers, func(a, b ranked) int { return len(a.position) - len(b.position) })
+	n := len(longest.position)
+	mean, holders := ranked{longest.position, make([]float32, n), longest.protected}, make([]float32, n)
+	for _, layer := range layers {
+		for i, score := range layer.score {
+			at := n - len(layer.score) + i
+			mean.score[at] += score
+			holders[at]++
+		}
+	}
+	for i := range mean.score {
+		mean.score[i] /= holders[i]
+	}
+	if mean.hasNaN() {
+		return o.nanScore(slices.Max(o.stage.Layers), o.view)
+	}
+	drop := o.trim(nil, mean, o.stage.Budget)
+	for _, head := range o.headsOf(o.stage.Layers) {
+		lacking := int32(n - len(o.view.Cache.Sorted(head)))
+		for _, i := range drop {
+			if i >= lacking {
+				o.drops[head] = append(o.drops[head], i-lacking)
 			}
-			readers.Put(r)
-		}()
-		for layer = int(next.Add(1)) - 1; layer < len(errs); layer = int(next.Add(1)) - 1 {
-			errs[layer] = do(r, layer)
 		}
 	}
-	var helpers sync.WaitGroup
-	for i := 1; parallel && i < min(runtime.GOMAXPROCS(0), len(errs)); i++ {
-		helpers.Go(work)
-	}
-	work()
-	helpers.Wait()
-	return cmp.Or(errs...)
+	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 // ranked is one head's entries, oldest first, with their scores.
@@ -13,6 +13,37 @@ type ranked struct {
 	position  []int32
 	score     []float32
 	protected []bool
+}
+
+// meanOf averages the scores of heads that hold the same positions, into the first.
+func meanOf(heads []ranked) ranked {
+	mean := heads[0]
+	for _, h := range heads[1:] {
+		for i, score := range h.score {
+			mean.score[i] += score
+		}
+	}
+	for i := range mean.score {
+		mean.score[i] /= float32(len(heads))
+	}
+	return mean
+}
+
+// hasNaN reports whether any entry that may be evicted has no score.
+func (r ranked) hasNaN() bool {
+	for i, score := range r.score {
+		if score != score && !r.protected[i] {
+			return true
+		}
+	}
+	return false
+}
+
+// grain says what is evicted at once: aligned blocks of so many positions, once the
+// newest position has reached their end.
+type grain struct {
+	block  int
+	newest int32
 }
 
 // unit is what is evicted at once: one entry, or a block of them.
@@ -35,16 +66,16 @@ func byWorth(a, b unit) int {
 
 // units lists what may be evicted. A block that is still being filled, or that
 // holds a protected entry, stays.
-func (r ranked) units(head, block int, newest int32) []unit {
-	units := make([]unit, 0, len(r.position)/block+1)
-	size := int32(block)
+func (r ranked) units(head int, g grain) []unit {
+	units := make([]unit, 0, len(r.position)/g.block+1)
+	size := int32(g.block)
 	var end int
 	for first := 0; first < len(r.position); first = end {
 		start := r.position[first] - r.position[first]%size
 		for end = first + 1; end < len(r.position) && r.position[end]-start < size; {
 			end++
 		}
-		if newest-start >= size-1 && !slices.Contains(r.protected[first:end], true) {
+		if g.newest-start >= size-1 && !slices.Contains(r.protected[first:end], true) {
 			mean := float32(column.Sum(r.score[first:end]) / float64(end-first))
 			units = append(units, unit{mean, start, int32(head), int32(first), int32(end - first)})
 		}
@@ -92,50 +123,58 @@ func (r ranked) lowest() int {
 }
 
 // keepBest appends to drop the entries that must go for the head to hold at most keep.
-func (r ranked) keepBest(drop []int32, keep, block int, newest int32) []int32 {
+func (r ranked) keepBest(drop []int32, keep int, g grain) []int32 {
 	excess := len(r.position) - keep
 	switch {
 	case excess <= 0:
 		return drop
-	case excess == 1 && block == 1:
+	case excess == 1 && g.block == 1:
 		if i := r.lowest(); i >= 0 {
 			drop = append(drop, int32(i))
 		}
 		return drop
 	}
 	drops := [][]int32{drop}
-	take(drops, front(r.units(0, block, newest), excess, block), excess)
+	take(drops, enough(front(r.units(0, g), excess, g.block), excess))
 	return drops[0]
 }
 
-// keepAdaptive lets a layer's heads compete for keep entries each on average. Each
-// head is sure of its own best.
-func keepAdaptive(drops [][]int32, heads []ranked, keep, sure, block int, newest int32) {
-	var open []unit
-	excess := -keep * len(heads)
-	for h, r := range heads {
-		excess += len(r.position)
-		left := len(r.position)
-		for _, u := range front(r.units(h, block, newest), left-sure, block) {
-			if left <= sure {
-				break
-			}
-			open, left = append(open, u), left-int(u.size)
-		}
+// dropBelow adds to drop the entries that score below a threshold, but leaves the head its best.
+func (r ranked) dropBelow(drop []int32, threshold float32, g grain) []int32 {
+	low := slices.DeleteFunc(r.units(0, g), func(u unit) bool {
+		_, goes := slices.BinarySearch(drop, u.first)
+		return goes || u.score >= threshold
+	})
+	left := len(r.position) - len(drop)
+	for _, u := range low {
+		left -= int(u.size)
 	}
-	take(drops, front(open, excess, block), excess)
+	if left == 0 && len(low) > 0 {
+		slices.SortFunc(low, byWorth)
+		low = low[:len(low)-1]
+	}
+	drops := [][]int32{drop}
+	take(drops, low)
+	return drops[0]
 }
 
-// take drops units in order until excess entries are gone, and sorts each head's list.
-func take(drops [][]int32, units []unit, excess int) {
-	for _, u := range units {
-		if excess <= 0 {
-			break
+// enough is the first units, as few as hold n entries.
+func enough(units []unit, n int) []unit {
+	for i, u := range units {
+		if n <= 0 {
+			return units[:i]
 		}
+		n -= int(u.size)
+	}
+	return units
+}
+
+// take adds the entries of some units to their heads' lists, and sorts those.
+func take(drops [][]int32, units []unit) {
+	for _, u := range units {
 		for i := range u.size {
 			drops[u.head] = append(drops[u.head], u.first+i)
 		}
-		excess -= int(u.size)
 	}
 	for _, drop := range drops {
 		slices.Sort(drop)

@@ -18,7 +18,7 @@ import (
 	"github.com/expr-lang/expr/parser"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 // Limits of a formula. Its memory is at most one column for each level of nesting, times three.
@@ -36,8 +36,8 @@ type Scope[In any] struct {
 
 // Program is a compiled formula. It is safe for concurrent use.
 type Program[In any] struct {
-	// Reads names the columns that it uses.
-	Reads []string
+	// Reads names the columns that it uses, and Quotes the words.
+	Reads, Quotes []string
 
 	// Each instruction works on a stack of columns, at places fixed when compiling.
 	code   []func(in In, stack [][]float64)
@@ -106,7 +106,8 @@ func (c *compiler[In]) node(n ast.Node, top, depth int) error {
 		return c.errorAt(n.Location().From, fmt.Errorf("the formula is nested more than %d deep; simplify it", MaxDepth))
 	}
 	// The parser uses one operand twice in "a ?: b" and "a < b < c", so nesting them doubles the work.
-	if c.nodes++; c.nodes > 2*MaxLength {
+	c.nodes++
+	if c.nodes > 2*MaxLength {
 		return c.errorAt(n.Location().From, fmt.Errorf("the formula expands to more than %d operations; simplify it", 2*MaxLength))
 	}
 	op, operands, err := c.resolve(n, top)
@@ -134,6 +135,7 @@ func (c *compiler[In]) resolve(n ast.Node, top int) (operation, []ast.Node, erro
 		return constant(truth(n.Value)), nil, nil
 	case *ast.StringNode:
 		if i := slices.Index(c.scope.Words, n.Value); i >= 0 {
+			c.Quotes = append(c.Quotes, n.Value)
 			return constant(float64(i)), nil, nil
 		}
 		return nil, nil, experiment.Unknown("role", n.Value, c.scope.Words)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sort"
 
-	"kvlab/engine/internal/column"
+	"kvlab/engine/policy/column"
 )
 
 // operation reads its operands from s[0], s[1] and so on, and leaves its value in s[0].
@@ -128,7 +128,8 @@ func reduce(f func([]float64) float64) operation {
 
 func choose(s [][]float64) {
 	for i, condition := range s[0] {
-		if s[0][i] = s[1][i]; condition == 0 {
+		s[0][i] = s[1][i]
+		if condition == 0 {
 			s[0][i] = s[2][i]
 		}
 	}

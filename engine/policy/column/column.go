@@ -1,9 +1,12 @@
-// Package column has the arithmetic on columns of scores that policies and formulas share.
+// Package column has the arithmetic on columns of scores, and on keys and queries,
+// that the built-in policies and formulas use. Any other scorer may use it too.
 package column
 
 import (
 	"math"
 	"slices"
+
+	"kvlab/engine/internal/cpu/kernel"
 )
 
 // MaxPool is the widest pooling, which bounds its cost for each entry.
@@ -73,12 +76,22 @@ func Softmax[T Float](dst, src []T) {
 // Sigmoid is 1 / (1 + e^-x).
 func Sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
 
-// Rotate turns a key by the rotary angles of so many positions, which may be negative.
-func Rotate(dst, key []float32, positions int, invFreq []float64) {
-	half := len(invFreq)
-	for i, f := range invFreq {
-		sin, cos := math.Sincos(float64(positions) * f)
-		a, b := float64(key[i]), float64(key[i+half])
-		dst[i], dst[i+half] = float32(a*cos-b*sin), float32(b*cos+a*sin)
+// Dots sets dst[i] to the dot product of x and rows[i*len(x):], with the processor's
+// vector instructions.
+func Dots(dst, x, rows []float32) { kernel.Dots(dst, x, rows) }
+
+// Dot is the dot product of x and the start of y.
+func Dot(x, y []float32) float32 { return kernel.Dot(x, y) }
+
+// Standardise subtracts the mean and divides by the deviation, which is taken over
+// the number of values and is at least 1e-6.
+func Standardise[T Float](x []T) {
+	mean, variance := Sum(x)/float64(len(x)), 0.0
+	for _, v := range x {
+		variance += (float64(v) - mean) * (float64(v) - mean) / float64(len(x))
+	}
+	deviation := max(math.Sqrt(variance), 1e-6)
+	for i, v := range x {
+		x[i] = T((float64(v) - mean) / deviation)
 	}
 }

@@ -1,4 +1,4 @@
-package evict
+package resolve
 
 import (
 	"slices"
@@ -36,8 +36,8 @@ func (s Spans) Count() (n int) {
 	return n
 }
 
-// before returns the part of the set below a position.
-func (s Spans) before(end int) Spans {
+// Before returns the part of the set below a position.
+func (s Spans) Before(end int) Spans {
 	clipped := slices.Clone(s)
 	for i := range clipped {
 		clipped[i][1] = min(clipped[i][1], int32(end))
@@ -45,8 +45,20 @@ func (s Spans) before(end int) Spans {
 	return Merge(clipped...)
 }
 
-// mark sets marks[i] for each of the ascending positions that is in the set.
-func (s Spans) mark(positions []int32, marks []bool) {
+// Outside returns the positions below end that are not in the set.
+func (s Spans) Outside(end int) (rest Spans) {
+	from := int32(0)
+	for _, span := range append(s.Before(end), [2]int32{int32(end), int32(end)}) {
+		if from < span[0] {
+			rest = append(rest, [2]int32{from, span[0]})
+		}
+		from = span[1]
+	}
+	return rest
+}
+
+// Mark sets marks[i] for each of the ascending positions that is in the set.
+func (s Spans) Mark(positions []int32, marks []bool) {
 	for _, span := range s {
 		i, _ := slices.BinarySearch(positions, span[0])
 		for ; i < len(positions) && positions[i] < span[1]; i++ {
@@ -55,7 +67,8 @@ func (s Spans) mark(positions []int32, marks []bool) {
 	}
 }
 
-func (s Spans) has(position int32) bool {
+// Has reports whether a position is in the set.
+func (s Spans) Has(position int32) bool {
 	i := sort.Search(len(s), func(i int) bool { return s[i][1] > position })
 	return i < len(s) && s[i][0] <= position
 }
