@@ -6,12 +6,17 @@ import (
 	"errors"
 	"slices"
 
-	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/internal/textfile"
 )
 
-// config is what we use of config.json.
+// The items of layer_types.
+const (
+	fullAttention    = "full_attention"
+	slidingAttention = "sliding_attention"
+)
+
+// config is the fields of config.json that families share.
 type config struct {
 	Type     string  `json:"model_type"`
 	Layers   int     `json:"num_hidden_layers"`
@@ -26,17 +31,25 @@ type config struct {
 	Tied     bool    `json:"tie_word_embeddings"`
 
 	EOS tokenList `json:"eos_token_id"`
+	// Transformers 5 writes dtype in place of torch_dtype.
+	DType    string `json:"dtype"`
+	OldDType string `json:"torch_dtype"`
 
 	// Transformers 5 writes rope_parameters in place of the other two.
 	Theta          float64 `json:"rope_theta"`
 	RopeScaling    *rope   `json:"rope_scaling"`
 	RopeParameters *rope   `json:"rope_parameters"`
+	Partial        float64 `json:"partial_rotary_factor"`
+	Original       float64 `json:"original_max_position_embeddings"`
 
-	SlidingWindow    int      `json:"sliding_window"`
+	SlidingWindow    *int     `json:"sliding_window"`
 	UseSlidingWindow bool     `json:"use_sliding_window"`
 	LayerTypes       []string `json:"layer_types"`
 
-	invFreq []float64
+	family family
+	// text is the JSON of the text model's config, and description what comes of it.
+	text        []byte
+	description *description
 }
 
 // tokenList is one token id or a list of them.
@@ -65,39 +78,46 @@ func parseConfig(data []byte) (*config, error) {
 	if err := decodeJSON("config.json", data, &fields); err != nil {
 		return nil, err
 	}
-	if kind, _ := fields["model_type"].(string); !slices.Contains([]string{"llama", "qwen2", "qwen3"}, kind) {
-		return nil, experiment.Invalidf("config.json: model_type %.40q is not implemented; kvlab runs llama, qwen2 and qwen3", kind)
-	}
-	if err := checkFixedFields(fields); err != nil {
+	modelType, _ := fields["model_type"].(string)
+	f, err := findFamily(modelType)
+	if err != nil {
 		return nil, err
 	}
-	c := &config{NormEps: 1e-6, Theta: 10000}
-	if err := decodeJSON("config.json", data, c); err != nil {
+	c := &config{NormEps: 1e-6, Theta: 10000, family: f}
+	if err := cmp.Or(decodeJSON("the defaults", []byte(f.defaults), c), c.overlay(data, fields)); err != nil {
 		return nil, err
 	}
-	c.fillDefaults()
-	if err := cmp.Or(c.checkShape(), c.checkAttention()); err != nil {
+	if section, found := fields[f.section].(map[string]any); found && f.section != "" {
+		text, _ := json.Marshal(section) // it came from JSON
+		if err := c.overlay(text, section); err != nil {
+			return nil, err
+		}
+	}
+	c.Type, c.KVHeads = modelType, cmp.Or(c.KVHeads, c.Heads)
+	if c.Heads > 0 {
+		c.HeadSize = cmp.Or(c.HeadSize, c.Hidden/c.Heads)
+	}
+	if err := c.checkShape(); err != nil {
 		return nil, err
 	}
-	var err error
-	c.invFreq, err = c.frequencies()
+	c.description, err = c.describe()
 	return c, err
 }
 
-// fillDefaults follows the configuration classes of transformers.
-func (c *config) fillDefaults() {
-	c.KVHeads = cmp.Or(c.KVHeads, c.Heads)
-	if c.Type == "qwen3" {
-		c.HeadSize = cmp.Or(c.HeadSize, 128)
-	} else if c.Heads > 0 {
-		c.HeadSize = cmp.Or(c.HeadSize, c.Hidden/c.Heads)
+// overlay takes the fields of a JSON object over those set so far. End tokens add up.
+func (c *config) overlay(text []byte, fields map[string]any) error {
+	if err := checkFixedFields(fields, c.family.reads); err != nil {
+		return err
 	}
-	if c.Type == "llama" {
-		c.Context = cmp.Or(c.Context, 2048)
-	} else {
-		c.Context = cmp.Or(c.Context, 32768)
-	}
+	earlier := c.EOS
+	c.text, c.EOS = text, nil
+	err := c.decode(c)
+	c.EOS = append(earlier, c.EOS...)
+	return err
 }
+
+// decode lets a family read fields of its own.
+func (c *config) decode(into any) error { return decodeJSON("config.json", c.text, into) }
 
 func (c *config) checkShape() error {
 	for _, f := range []struct {
@@ -128,26 +148,15 @@ func (c *config) checkShape() error {
 	return nil
 }
 
-func (c *config) checkAttention() error {
+// refuseWindows is for the families whose windows are not implemented.
+func (c *config) refuseWindows() error {
 	for _, kind := range c.LayerTypes {
-		if kind != "full_attention" {
+		if kind != fullAttention {
 			return unsupported("layer_types", kind)
 		}
 	}
 	if c.UseSlidingWindow {
 		return unsupported("use_sliding_window", true)
 	}
-	// Qwen names a window that only use_sliding_window turns on.
-	if c.Type == "llama" && c.SlidingWindow > 0 && c.SlidingWindow < c.Context {
-		return unsupported("sliding_window", c.SlidingWindow)
-	}
 	return nil
-}
-
-func (c *config) shape() backend.Config {
-	return backend.Config{
-		Layers: c.Layers, Hidden: c.Hidden, FFN: c.FFN, Vocab: c.Vocab,
-		Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize,
-		Context: c.Context, NormEps: c.NormEps, InvFreq: c.invFreq,
-	}
 }

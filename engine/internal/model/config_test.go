@@ -12,7 +12,7 @@ func configWith(model, fields string) (*config, error) {
 
 func TestFieldsThatChangeTheMathsAreNamed(t *testing.T) {
 	for fields, want := range map[string]string{
-		`"model_type": "gemma3"`:                              `model_type "gemma3"`,
+		`"model_type": "gemma2"`:                              `model_type "gemma2"`,
 		`"hidden_act": "gelu"`:                                `hidden_act = "gelu"`,
 		`"hidden_act": ["silu"]`:                              "hidden_act",
 		`"attention_bias": true`:                              "attention_bias",
@@ -24,9 +24,9 @@ func TestFieldsThatChangeTheMathsAreNamed(t *testing.T) {
 		`"sliding_window": 64`:                                "sliding_window",
 		`"use_sliding_window": true`:                          "use_sliding_window",
 		`"layer_types": ["sliding_attention"]`:                "layer_types",
-		`"rope_scaling": {"type": "yarn", "factor": 4}`:       `rope_scaling.rope_type = "yarn"`,
+		`"rope_scaling": {"type": "dynamic", "factor": 4}`:    `rope_scaling.rope_type = "dynamic"`,
 		`"rope_scaling": {"rope_type": "llama3"}`:             "needs factor",
-		`"rope_parameters": {"rope_type": "linear"}`:          `rope_parameters.rope_type = "linear"`,
+		`"rope_parameters": {"rope_type": "linear"}`:          "rope_parameters of type linear needs a factor",
 		`"rope_parameters": {"partial_rotary_factor": 0.5}`:   "rope_parameters.partial_rotary_factor",
 		`"rope_parameters": {"full_attention": {"factor":2}}`: "rope_parameters.full_attention",
 		`"rope_theta": -1`:                                    "rope_theta",
@@ -59,7 +59,7 @@ func TestFrequenciesAreThoseOfTransformers(t *testing.T) {
 				0.010989529, 0.007292665, 0.0048394212, 0.003211446, 0.001290548, 0.0004295567, 9.708286e-05, 1.9461639e-05, 1.29147675e-05, 8.570256e-06,
 				5.6872323e-06, 3.7740544e-06, 2.5044671e-06, 1.6619674e-06, 1.1028836e-06, 7.3187493e-07, 4.856731e-07, 3.222933e-07, 2.1387423e-07, 1.419272e-07, 9.4183065e-08}},
 	} {
-		got := must(configWith(c.model, c.fields)).invFreq
+		got := must(configWith(c.model, c.fields)).description.InvFreq
 		if len(got) != len(c.want) {
 			t.Fatalf("%s: %d frequencies, want %d", c.model, len(got), len(c.want))
 		}
@@ -72,7 +72,7 @@ func TestFrequenciesAreThoseOfTransformers(t *testing.T) {
 }
 
 func FuzzConfig(f *testing.F) {
-	for _, name := range []string{"llama", "qwen2", "qwen3"} {
+	for _, name := range []string{"llama", "qwen2", "qwen3", "families/smollm3", "families/yarn", "families/mistral", "families/phi3", "families/gemma3"} {
 		f.Add(must(os.ReadFile(reference + name + "/config.json")))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -81,12 +81,19 @@ func FuzzConfig(f *testing.F) {
 			wantInvalid(t, err, "config.json")
 			return
 		}
-		if s := c.shape(); s.Heads%s.KVHeads != 0 || 2*len(s.InvFreq) != s.HeadSize || min(s.Layers, s.Hidden, s.FFN, s.Vocab, s.Context) < 1 {
-			t.Fatalf("accepted %+v", s)
+		d := c.description
+		if d.Heads%d.KVHeads != 0 || min(d.Layers, d.Hidden, d.FFN, d.Vocab, d.Context) < 1 {
+			t.Fatalf("accepted %+v", d)
 		}
-		for _, freq := range c.invFreq {
-			if math.IsNaN(freq) || math.IsInf(freq, 0) {
-				t.Fatalf("accepted the frequencies %v", c.invFreq)
+		for i := range 2 * d.Layers {
+			b, r := d.Block(i/2), d.Rotation(i/2, i%2 == 0)
+			if b.Window < 0 || 2*len(r.InvFreq) > d.HeadSize {
+				t.Fatalf("accepted %+v with %+v", b, r)
+			}
+			for _, x := range append([]float64{r.Amplitude, b.Scale}, r.InvFreq...) {
+				if math.IsNaN(x) || math.IsInf(x, 0) {
+					t.Fatalf("accepted %+v with %+v", b, r)
+				}
 			}
 		}
 	})

@@ -1,5 +1,5 @@
-// Package model reads Hugging Face checkpoints of the Llama, Qwen2 and Qwen3
-// families into back-end weights. Matrices stay in their mapped files.
+// Package model reads Hugging Face checkpoints into back-end weights. Each family
+// of models has one file, family_*.go. Matrices stay in their mapped files.
 package model
 
 import (
@@ -27,10 +27,11 @@ type Checkpoint struct {
 	// EOS lists the tokens that end a reply.
 	EOS []int32
 
-	dir    string
-	mu     sync.Mutex
-	shards []*shard // nil once closed
-	digest string
+	dir         string
+	description *description
+	mu          sync.Mutex
+	shards      []*shard // nil once closed
+	digest      string
 }
 
 // Open maps the checkpoint in dir. A fault in its files is an experiment.InputError.
@@ -47,7 +48,7 @@ func open(dir string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{dir: dir}
+	c := &Checkpoint{dir: dir, description: cfg.description}
 	if c.EOS, err = endTokens(dir, cfg); err != nil {
 		return nil, err
 	}
@@ -58,6 +59,9 @@ func open(dir string) (*Checkpoint, error) {
 		return nil, errors.Join(err, c.Close())
 	}
 	c.Weights.Release = c.release
+	for _, s := range c.shards {
+		c.release(s.tensors["lm_head.weight"].data) // It may have been read only to be found a copy.
+	}
 	return c, nil
 }
 
@@ -67,7 +71,21 @@ func CheckConfig(dir string) error {
 	return err
 }
 
+// AdapterConfig is the file that marks an adapter, such as a LoRA.
+const AdapterConfig = "adapter_config.json"
+
+// AdapterError refuses an adapter, which one of its files gave away.
+func AdapterError(file string) error {
+	return experiment.Invalidf("%s belongs to a LoRA or other adapter, which kvlab does not apply; "+
+		"merge it into its base model (merge_and_unload in PEFT), save that to a new folder, and give the folder", file)
+}
+
 func readConfig(dir string) (*config, error) {
+	for _, file := range []string{AdapterConfig, "adapter_model.safetensors", "adapter_model.bin"} {
+		if _, err := os.Stat(filepath.Join(dir, file)); err == nil {
+			return nil, AdapterError(file)
+		}
+	}
 	data, err := readJSON(filepath.Join(dir, "config.json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, experiment.Invalidf("config.json is missing; give a folder saved by Hugging Face transformers, or a hub id")

@@ -109,13 +109,51 @@ func TestOpenEachFamily(t *testing.T) {
 
 func TestTiedOutputIsSkippedOnlyIfItIsACopy(t *testing.T) {
 	tie := set(`"tie_word_embeddings": true`)
-	copyEmbeddings := edit("model.safetensors", func(data []byte) []byte {
-		tensors := must(parseSafetensors("", data))
-		copy(tensors["lm_head.weight"].data, tensors["model.embed_tokens.weight"].data)
-		return data
-	})
-	if isTied(openDir(t, changed(t, "llama", tie)).Weights) || !isTied(openDir(t, changed(t, "llama", tie, copyEmbeddings)).Weights) {
+	copyEmbeddings := func(lastByte byte) change {
+		return edit("model.safetensors", func(data []byte) []byte {
+			tensors := must(parseSafetensors("", data))
+			head := tensors["lm_head.weight"].data
+			copy(head, tensors["model.embed_tokens.weight"].data)
+			head[len(head)-2] += lastByte
+			return data
+		})
+	}
+	tied := func(changes ...change) bool { return isTied(openDir(t, changed(t, "llama", changes...)).Weights) }
+	if tied(tie) || !tied(tie, copyEmbeddings(0)) || tied(tie, copyEmbeddings(1)) {
 		t.Error("the wrong output matrix was chosen")
+	}
+}
+
+// renamed rewrites the header of the weights. The extra names are given to any tensor.
+func renamed(rename func(string) string, extra ...string) change {
+	return edit("model.safetensors", func(data []byte) []byte {
+		header := map[string]stored{}
+		for name, tensor := range must(parseSafetensors("", data)) {
+			header[rename(name)] = tensor
+			for _, name := range extra {
+				header[name] = tensor
+			}
+		}
+		text := must(json.Marshal(header))
+		return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data[8+binary.LittleEndian.Uint64(data):])
+	})
+}
+
+func TestTiedMatrixMayBeStoredAsTheOutput(t *testing.T) {
+	w := openDir(t, changed(t, "qwen3", renamed(strings.NewReplacer("model.embed_tokens", "lm_head").Replace))).Weights
+	if !isTied(w) || !bytes.Equal(w.Embed.Data, openDir(t, reference+"qwen3").Weights.Embed.Data) {
+		t.Error("the embeddings are not the stored matrix")
+	}
+}
+
+func TestAdaptersAreNamed(t *testing.T) {
+	for _, file := range []string{"adapter_config.json", "adapter_model.safetensors"} {
+		for _, dir := range []string{changed(t, "llama"), t.TempDir()} {
+			write(file, "{}")(t, dir)
+			_, err := Open(dir)
+			wantInvalid(t, err, file+" belongs to a LoRA")
+			wantInvalid(t, err, "merge it")
+		}
 	}
 }
 

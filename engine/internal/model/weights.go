@@ -18,88 +18,116 @@ var dtypes = map[string]backend.DType{"F32": backend.Float32, "F16": backend.Flo
 // picker hands out each stored tensor once, checked against the shape that the
 // config implies. It keeps the first error.
 type picker struct {
+	// left is nil when there are no files. Tensors then have their shape and no data.
 	left map[string]stored
-	err  error
+	// values counts the numbers handed out.
+	values int64
+	err    error
 }
 
-func assemble(cfg *config, shards []*shard) (*backend.Weights, error) {
+func assemble(c *config, shards []*shard) (*backend.Weights, error) {
 	p := &picker{left: map[string]stored{}}
 	for _, s := range shards {
-		maps.Copy(p.left, s.tensors)
-	}
-	w := &backend.Weights{Config: cfg.shape()}
-	w.Embed = p.matrix("model.embed_tokens.weight", cfg.Vocab, cfg.Hidden)
-	for i := range cfg.Layers {
-		w.Layers = append(w.Layers, p.layer(cfg, fmt.Sprintf("model.layers.%d.", i)))
-	}
-	w.Norm = p.vector("model.norm.weight", cfg.Hidden)
-	w.Output = p.output(cfg, w.Embed)
-	for _, name := range slices.Sorted(maps.Keys(p.left)) {
-		// Old checkpoints store the frequencies, which transformers recomputes too.
-		if !strings.HasSuffix(name, "rotary_emb.inv_freq") {
-			p.fail("the weights hold %.100q, which this config.json has no use for; check that the files are of one model", name)
+		for name, t := range s.tensors {
+			if c.family.rename != nil {
+				name = c.family.rename(name)
+			}
+			// Old checkpoints store the frequencies, which transformers recomputes too.
+			if name != "" && !strings.HasSuffix(name, "rotary_emb.inv_freq") {
+				p.left[name] = t
+			}
 		}
+	}
+	w := p.weights(c)
+	for _, name := range slices.Sorted(maps.Keys(p.left)) {
+		p.fail("the weights hold %.100q, which this config.json has no use for; check that the files are of one model", name)
 	}
 	return w, p.err
 }
 
-func (p *picker) layer(cfg *config, prefix string) backend.Layer {
-	queries, keys := cfg.Heads*cfg.HeadSize, cfg.KVHeads*cfg.HeadSize
-	l := backend.Layer{
-		AttnNorm: p.vector(prefix+"input_layernorm.weight", cfg.Hidden),
-		FFNNorm:  p.vector(prefix+"post_attention_layernorm.weight", cfg.Hidden),
-		Q:        p.matrix(prefix+"self_attn.q_proj.weight", queries, cfg.Hidden),
-		K:        p.matrix(prefix+"self_attn.k_proj.weight", keys, cfg.Hidden),
-		V:        p.matrix(prefix+"self_attn.v_proj.weight", keys, cfg.Hidden),
-		O:        p.matrix(prefix+"self_attn.o_proj.weight", cfg.Hidden, queries),
-		Gate:     p.matrix(prefix+"mlp.gate_proj.weight", cfg.FFN, cfg.Hidden),
-		Up:       p.matrix(prefix+"mlp.up_proj.weight", cfg.FFN, cfg.Hidden),
-		Down:     p.matrix(prefix+"mlp.down_proj.weight", cfg.Hidden, cfg.FFN),
+func (p *picker) weights(c *config) *backend.Weights {
+	t := tensors{description: c.description, picker: p, queries: c.Heads * c.HeadSize, keys: c.KVHeads * c.HeadSize}
+	w := &backend.Weights{Config: t.Config}
+	w.Embed, w.Output = t.ends(c.Tied)
+	w.Norm = t.norm("model.norm", c.Hidden)
+	for layer := range c.Layers {
+		t.prefix = fmt.Sprintf("model.layers.%d.", layer)
+		w.Layers = append(w.Layers, c.family.weights(t))
 	}
-	switch cfg.Type {
-	case "qwen2":
-		l.QBias = p.vector(prefix+"self_attn.q_proj.bias", queries)
-		l.KBias = p.vector(prefix+"self_attn.k_proj.bias", keys)
-		l.VBias = p.vector(prefix+"self_attn.v_proj.bias", keys)
-	case "qwen3":
-		l.QNorm = p.vector(prefix+"self_attn.q_norm.weight", cfg.HeadSize)
-		l.KNorm = p.vector(prefix+"self_attn.k_norm.weight", cfg.HeadSize)
-	}
-	return l
+	return w
 }
 
-// output picks the output matrix. Some tied checkpoints store a copy, which is
-// skipped; one that plainly differs is used, as transformers uses it.
-func (p *picker) output(cfg *config, embed backend.Tensor) backend.Tensor {
-	const name, sample = "lm_head.weight", 1 << 16
-	if _, ok := p.left[name]; cfg.Tied && !ok {
-		return embed
-	}
-	out := p.matrix(name, cfg.Vocab, cfg.Hidden)
-	if cfg.Tied && out.DType == embed.DType && bytes.HasPrefix(out.Data, embed.Data[:min(sample, len(embed.Data))]) {
-		return embed
-	}
-	return out
+// tensors picks those of one layer, by the names of their modules.
+type tensors struct {
+	*description
+	picker *picker
+	prefix string
+	// queries and keys are the values in all of a token's query heads, and KV heads.
+	queries, keys int
 }
 
-func (p *picker) matrix(name string, rows, cols int) backend.Tensor {
-	dtype, data := p.take(name, int64(rows), int64(cols))
-	return backend.Tensor{DType: dtype, Rows: rows, Cols: cols, Data: data}
+// ends picks the embeddings and the output matrix. A tied checkpoint may store either,
+// or both. If they differ in any byte, both are used, as transformers uses them.
+func (t tensors) ends(tied bool) (embed, output backend.Tensor) {
+	const embedName, outputName = "model.embed_tokens", "lm_head"
+	_, hasEmbed := t.picker.left[embedName+".weight"]
+	_, hasOutput := t.picker.left[outputName+".weight"]
+	if tied && hasOutput && !hasEmbed {
+		output = t.matrix(outputName, t.Vocab, t.Hidden)
+		return output, output
+	}
+	embed = t.matrix(embedName, t.Vocab, t.Hidden)
+	if tied && !hasOutput {
+		return embed, embed
+	}
+	output = t.matrix(outputName, t.Vocab, t.Hidden)
+	if tied && output.DType == embed.DType && bytes.Equal(output.Data, embed.Data) {
+		return embed, embed
+	}
+	return embed, output
 }
 
-func (p *picker) vector(name string, size int) []float32 {
-	return widen(p.take(name, int64(size)))
+func (t tensors) matrix(module string, rows, cols int) backend.Tensor {
+	return t.fused(module, cols, rows)[0]
+}
+
+// fused cuts a matrix into parts of so many rows.
+func (t tensors) fused(module string, cols int, rows ...int) (parts []backend.Tensor) {
+	var total int64
+	for _, n := range rows {
+		total += int64(n)
+	}
+	dtype, data := t.picker.take(t.prefix+module+".weight", total, int64(cols))
+	for _, n := range rows {
+		size := min(n*cols*dtype.Size(), len(data))
+		parts, data = append(parts, backend.Tensor{DType: dtype, Rows: n, Cols: cols, Data: data[:size:size]}), data[size:]
+	}
+	return parts
+}
+
+func (t tensors) bias(module string, size int) []float32 {
+	return widen(t.picker.take(t.prefix+module+".bias", int64(size)))
+}
+
+func (t tensors) norm(module string, size int) []float32 {
+	weights := widen(t.picker.take(t.prefix+module+".weight", int64(size)))
+	for i := 0; t.NormOffset != 0 && i < len(weights); i++ {
+		weights[i] += t.NormOffset
+	}
+	return weights
 }
 
 func (p *picker) take(name string, shape ...int64) (backend.DType, []byte) {
 	t, found := p.left[name]
 	delete(p.left, name)
 	dtype, known := dtypes[t.DType]
-	size := int64(dtype.Size())
+	values := int64(1)
 	for _, n := range shape {
-		size *= n
+		values *= n
 	}
-	switch {
+	p.values += values
+	switch size := values * int64(dtype.Size()); {
+	case p.left == nil:
 	case !found:
 		p.fail("the weights lack %s, which config.json calls for; check that the files are complete and of one model", name)
 	case !known:
