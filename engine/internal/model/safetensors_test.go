@@ -27,7 +27,8 @@ func smallestFile() []byte {
 }
 
 func FuzzSafetensors(f *testing.F) {
-	cfg := &config{Type: "llama", Layers: 1, Hidden: 2, FFN: 2, Vocab: 2, Heads: 1, KVHeads: 1, HeadSize: 2, Tied: true}
+	cfg := must(parseConfig([]byte(`{"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 2, "intermediate_size": 2,
+		"vocab_size": 2, "num_attention_heads": 1, "tie_word_embeddings": true}`)))
 	read := func(file []byte) (*backend.Weights, error) {
 		tensors, err := parseSafetensors("model.safetensors", file)
 		if err != nil {
