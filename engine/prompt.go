@@ -44,9 +44,9 @@ func (m *Model) firstPrompt(spec experiment.Spec, talk conversation) (*prompt, e
 	p, err := m.render(spec, talk, true)
 	if err == nil && spec.Question != "" {
 		// Templates may trim a message, so the question is found from the end.
-		end := p.Content[0][1]
-		at := strings.LastIndex(p.Text[:end], strings.TrimSpace(spec.Question))
-		if at < p.Content[0][0] {
+		message := p.Content[len(p.Content)-1]
+		at := strings.LastIndex(p.Text[:message[1]], strings.TrimSpace(spec.Question))
+		if at < message[0] {
 			return nil, experiment.Invalidf("the chat template rewrites the question, so it cannot be hidden; use prompt, or raw: true")
 		}
 		p.context = p.tokenAt(at)

@@ -34,7 +34,8 @@ type Spec struct {
 	// Weights is "q8" for 8-bit weights made from the checkpoint, or empty for the checkpoint's own.
 	Weights string `json:"weights,omitempty"`
 
-	// The input is one of Prompt, Messages, Context with Question, or Tokens.
+	// The input is one of Prompt, Messages, Context with Question, or Tokens. A Question
+	// after Messages is one more user message, and like the other is hidden from eviction.
 	Prompt   string    `json:"prompt,omitempty"`
 	Messages []Message `json:"messages,omitempty"`
 	Context  string    `json:"context,omitempty"`

@@ -140,7 +140,11 @@ func TestAConversationIsOneItem(t *testing.T) {
 	}}
 	for settings, baseline := range map[string][]string{"scorer: exact": nil, "scorer: agreement_text": {"Bye", "<think>4</think> 5"}} {
 		items := mustRead(t, "{file: data, turns: all, "+settings+"}", env)
-		if got, err := items[0].Score(items[0].Replies(lane), replies(baseline)); len(items) != 1 || err != nil || got.Score != 0.5 || !got.CutOff {
+		full := replies(baseline)
+		for i := range full {
+			full[i].CutOff = true // or the lane's second reply would be one that never ends
+		}
+		if got, err := items[0].Score(items[0].Replies(lane), full); len(items) != 1 || err != nil || got.Score != 0.5 || !got.CutOff {
 			t.Errorf("%s gives %d items and %+v, %v; want one, half right and cut off", settings, len(items), got, err)
 		}
 	}
