@@ -42,7 +42,8 @@ func loops(text string) bool {
 		ids = append(ids, seen[p])
 	}
 	_, found := experiment.LoopStart(ids)
-	return found || stutters([]rune(text))
+	// With a space at the end, the last round is as long as the others.
+	return found || stutters([]rune(strings.Join(strings.Fields(text), " ")+" "))
 }
 
 // stutters finds the loops that are too short for LoopStart, or have no spaces, such

@@ -11,7 +11,9 @@ var (
 	boldLetter   = regexp.MustCompile(`\*+([A-J])[.:]?\*+`)
 	// wrappedLetter becomes [X]: surely a letter and no word, though maybe a variable.
 	wrappedLetter = regexp.MustCompile("(?:[$`\"'“‘\\[{<_【「]|\\\\[(\\[])+\\s*(\\(?[A-Ja-j]\\)?)\\.?\\s*(?:[$`\"'”’\\]}>_】」]|\\\\[)\\]])+")
-	letterMarkup  = strings.NewReplacer("*", "", "$", "", "`", "", `"`, "", `\(`, "", `\)`, "", `\ `, " ", "[(", "(", ")]", ")")
+	// furtherBox is one that adds to the box before it, and so makes no claim of its own.
+	furtherBox   = regexp.MustCompile(`([A-J][\])]+,?\s*(?:or|and|,)\s*)\\boxed`)
+	letterMarkup = strings.NewReplacer("*", "", "$", "", "`", "", `"`, "", `\(`, "", `\)`, "", `\ `, " ", "[(", "(", ")]", ")")
 
 	choiceCue = regexp.MustCompile(answerCue.String() + `|\\boxed\s*|故选|应选|(?:正确|最佳)的?选项[是为]` +
 		`|\b(?:correct|right|best) (?:option|choice|one|letter)(?: is|:)|\b(?:option|choice|letter)"?:`)
@@ -22,8 +24,8 @@ var (
 	afterLetter = regexp.MustCompile(`^(?:\s*$|\s*[^\sA-Za-z0-9'’]|\s+(?:because|since|as|which|for|given|due|so|but|and|or|with|here|is|based|according|in|not)\b)`)
 	partOfName  = regexp.MustCompile(`^(?:['’+#]|[-.]\pL\pL*\.|-\pL|\s*=)`)
 	// secondLetter follows a letter that is one of several.
-	secondLetter = regexp.MustCompile(`^[)\]}]*(?:,?\s*(?:or(?: maybe| possibly| perhaps)?|/|或者?)\s*(?:option )?(?:\\boxed\s*)?[(\[]?[A-J]\b` +
-		`|\s*(?:and|&|和|、)\s*(?:\\boxed\s*)?[(\[]?[A-J]\b|,\s*[(\[]?[A-J][)\]]?\s*(?:$|[.,]|and\b|or\b))`)
+	secondLetter = regexp.MustCompile(`^[)\]}]*(?:,?\s*(?:or(?: maybe| possibly| perhaps)?|/|或者?)\s*(?:option )?[(\[]?[A-J]\b` +
+		`|\s*(?:and|&|和|、)\s*[(\[]?[A-J]\b|,\s*[(\[]?[A-J][)\]]?\s*(?:$|[.,]|and\b|or\b))`)
 	calledWrong = regexp.MustCompile(`(?i)^[)\]]?\s*(?:(?:is|seems|would be) (?:wrong|incorrect|not|false|out)|isn['’]t|can(?:not|['’]t)|\?|选?项?是?(?:错|不))`)
 	calledRight = regexp.MustCompile(`\b([A-J])[)\]]?(?: is (?:the )?(?:correct|right|best|answer)\b|\s*选?项?是?正确)`)
 	mention     = regexp.MustCompile(`(?i:option|choice|answer) [(\[]?([A-J])\b|\(([A-J])\)|(?m:^\s*[(\[]?([A-J])[.)\]]?\s*$)`)
@@ -36,7 +38,7 @@ var (
 func chosenLetter(text string, cutOff bool) string {
 	text = styledLetter.ReplaceAllString(narrow(text), "{$1}")
 	text = wrappedLetter.ReplaceAllString(boldLetter.ReplaceAllString(text, "($1)"), "[$1]")
-	text = letterMarkup.Replace(text)
+	text = furtherBox.ReplaceAllString(letterMarkup.Replace(text), "$1")
 	for _, part := range []string{secondThoughts(text), text} {
 		if letter, found := claimedLetter(part); found {
 			return letter

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -34,6 +35,9 @@ func (r *record) chatCell() (cell table.Cell, isChatRow bool) {
 // chat reads logged messages, and turns that the model is to answer one by one.
 func (r *record) chat(it *Item, logged table.Cell) {
 	in := &it.Input
+	if conversation := r.part("messages"); conversation != logged && !conversation.JSON {
+		it.Group = cmp.Or(it.Group, strings.Clone(conversation.Key()))
+	}
 	in.Messages, in.Turns, in.Tools = r.messages("messages", logged), r.messages("turns", r.part("turns")), r.tools()
 	if system := r.system(); system != "" {
 		in.Messages = slices.Insert(in.Messages, 0, experiment.Message{Role: "system", Content: system})
