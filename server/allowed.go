@@ -14,6 +14,7 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/internal/eval/score"
 	"kvlab/server/protocol"
 )
 
@@ -104,6 +105,38 @@ func (s *Server) openFile(name string) (*os.File, error) {
 		return nil, err
 	}
 	return os.Open(path)
+}
+
+// allowScorer guards the scorers that run a program or call a judge. Every way of
+// starting a study ends here: a request, a notebook's cell, or a link that is run again.
+func (s *Server) allowScorer(scorer string) error {
+	if slices.Contains(s.options.Scorers, strings.TrimSpace(scorer)) {
+		return nil
+	}
+	return protocol.Problemf(protocol.CodeForbidden,
+		"the scorer %.200q runs a program or calls another service, which is not allowed here; the operator may allow it, letter for letter, with --allow-scorer", scorer)
+}
+
+// checkScorers finds a mistyped scorer when the server starts.
+func (s *Server) checkScorers() error {
+	for _, scorer := range s.options.Scorers {
+		if _, err := score.Spec(scorer).Open(score.Settings{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scorerVersion allows a task's scorer, and gives a text that changes when its program does.
+func (s *Server) scorerVersion(scorer score.Spec) (string, error) {
+	if err := s.allowScorer(string(scorer)); err != nil {
+		return "", err
+	}
+	opened, err := scorer.Open(score.Settings{})
+	if err != nil {
+		return "", err
+	}
+	return opened.Key(nil), nil
 }
 
 func tooLarge(what string, size, limit int) error {

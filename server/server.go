@@ -34,6 +34,8 @@ type Options struct {
 	Models []string
 	// Folders are where clients may name task files and certificates.
 	Folders []string
+	// Scorers are the programs and judges that a study may name, each written as the study must write it.
+	Scorers []string
 	// Engine says how models are loaded. Its Progress is not used, and without
 	// PrefixBytes there is no prefix cache.
 	Engine engine.Options
@@ -143,7 +145,7 @@ func New(o Options) (_ *Server, err error) {
 	if s.options.Folders, err = realFolders(o.Folders); err != nil {
 		return nil, err
 	}
-	if err := s.checkModels(); err != nil {
+	if err := cmp.Or(s.checkModels(), s.checkScorers()); err != nil {
 		return nil, err
 	}
 	if info, err := os.Stat(o.Notebooks); err == nil && !info.IsDir() {

@@ -44,6 +44,15 @@ func (s *Server) allowStudy(text []byte) (spec study.Spec, asked string, err err
 		return spec, "", err
 	}
 	request := []any{spec}
+	for _, t := range spec.Tasks {
+		if t.Scorer.External() {
+			version, err := s.scorerVersion(t.Scorer)
+			if err != nil {
+				return spec, "", err
+			}
+			request = append(request, version)
+		}
+	}
 	for _, name := range spec.Files() {
 		path, err := s.allowFile(name)
 		if err != nil {

@@ -19,6 +19,8 @@ import (
 
 func init() { subcommands = append(subcommands, newScoreCommand) }
 
+const allowScorerHelp = "let studies name exactly this command:PROGRAM or judge:MODEL@URL; may be repeated"
+
 type scoreFlags struct {
 	scorer   string
 	settings score.Settings

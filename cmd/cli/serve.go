@@ -58,6 +58,7 @@ finish for as long as --drain allows. A second signal stops it at once.`,
 	flags.StringVar(&o.Model, "model", experiment.DefaultModel, "hub id or folder of the default model")
 	flags.StringArrayVar(&o.Models, "allow-model", nil, "allow this hub id or folder, and no hub id that is not named; may be repeated")
 	flags.StringArrayVar(&o.Folders, "allow-folder", nil, "let clients name task files and certificates in this folder; may be repeated")
+	flags.StringArrayVar(&o.Scorers, "allow-scorer", nil, allowScorerHelp)
 	flags.StringVar(&o.URL, "url", "", "address that users type, behind a proxy or under a DNS name")
 	flags.StringVar(&f.tokenFile, "token-file", "", "file that holds the token")
 	flags.StringVar(&f.cert, "tls-cert", "", "certificate chain in PEM, to serve HTTPS")

@@ -109,8 +109,11 @@ func finalBoxes(text string, cutOff bool) string {
 var (
 	// conclusion is a last sentence such as "So the area is 12."
 	conclusion = regexp.MustCompile(`(?i)(?:^|[.\n]\s*)(?:so|thus|therefore|hence),? (?:[^.\n]*\b(?:is|are|equals|get) )?((?:[^.\n]|\.\d)+)\.?\s*$`)
-	leadIn     = regexp.MustCompile(`^(?:[A-Za-z']+,? )*(?:is|are|equals|exactly) `)
-	proseWord  = regexp.MustCompile(`(?:^|[^\\A-Za-z{])[A-Za-z]{4,}\s`)
+	// lastFormula is a last sentence with one formula, such as "We find that $x < 3$."
+	lastFormula = regexp.MustCompile(`(?:^|[.\n])[\pL ,:']*(\$\$?[^$]+\$\$?|\\\([^\n]+?\\\)|\\\[[^\]]+\\\])(?: is (?:the|our) (?:\w+ )?(?:answer|solution|result))?\.?$`)
+	tentative   = regexp.MustCompile(`(?i)\b(?:let|try|tried|check|consider|guess|given|start|need|maybe|perhaps|or|than)\b`)
+	leadIn      = regexp.MustCompile(`^(?:[A-Za-z']+,? )*(?:is|are|equals|exactly) `)
+	proseWord   = regexp.MustCompile(`(?:^|[^\\A-Za-z{])[A-Za-z]{4,}\s`)
 )
 
 // finalMaths takes the last boxes, else an answer that is stated as such, else a
@@ -129,8 +132,11 @@ func finalMaths(text string, cutOff bool) string {
 	case answer != "" || cutOff:
 		return answer
 	}
-	if m := conclusion.FindStringSubmatch(text); m != nil && !doubt.MatchString(m[0]) {
-		return strings.ReplaceAll(m[1], "**", "")
+	for _, form := range []*regexp.Regexp{lastFormula, conclusion} {
+		m := form.FindStringSubmatch(text)
+		if m != nil && !doubt.MatchString(m[0]) && !tentative.MatchString(strings.Replace(m[0], m[1], "", 1)) {
+			return strings.ReplaceAll(m[1], "**", "")
+		}
 	}
 	if len(text) > maxMaths || proseWord.MatchString(text) {
 		return ""

@@ -161,11 +161,12 @@ func plainDigits(text string) string {
 
 var (
 	// A number between these is part of a formula, a time or a choice of two, and is not the answer alone.
-	formulaBefore = regexp.MustCompile(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d:|\d\.|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
+	formulaBefore = regexp.MustCompile(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d[:.,]|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
 	formulaAfter  = regexp.MustCompile(`^(?:\^|[²³]|:\d|\.\d| ?(?:π|√|\\pi|\\sqrt)|\S* or \S?\d| ?或者? ?\d| and a half)`)
 	deniedBefore  = regexp.MustCompile(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*$`)
 	opensAnswer   = regexp.MustCompile(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)
 	goesOn        = regexp.MustCompile(`^[ $*]*(?:(?:,|;|and|to|[-+×*/x]|\\times|\\cdot)[ $*]*)+-?\d`)
+	decimalComma  = regexp.MustCompile(`((?:^|[^\d,.(\[])\d+),(\d\d?(?:[^\d,]|$))`)
 	hashHeading   = regexp.MustCompile(`(?i)^(?:step\b|\d+[.)] +\pL)`)
 )
 
@@ -175,7 +176,7 @@ func finalNumber(text string, cutOff bool) string {
 	if box := finalBoxes(text, cutOff); box != "" {
 		return `\boxed{` + box + `}`
 	}
-	text = plainDigits(text)
+	text = decimalComma.ReplaceAllString(plainDigits(text), "$1.$2")
 	if line := afterHashes(text, cutOff); len(countingNumbers(line)) > 0 {
 		return numberStated(line)
 	}

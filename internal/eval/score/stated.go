@@ -39,7 +39,8 @@ func asciiDigit(r rune) rune {
 var (
 	// answerCue is what stands before an answer that is stated as such.
 	answerCue = regexp.MustCompile(`(?i)\banswers?(?: to (?:the|this|your) \w+)?[*_"']*` +
-		`(?:\s*(?:is|are|would be|should be|must be|will be)\b(?:,? (?:therefore|thus|then|simply|indeed|clearly|actually),?)?[ *]*:?|\s*[:=>]|[ \t]*\n)` +
+		`(?:\s*(?:is|are|would be|should be|must be|will be)\b(?:,? (?:therefore|thus|then|simply|indeed|clearly|actually),?)?[ *]*:?|\s*[:=>])` +
+		`|(?m:^[#* ]*(?:final )?answer\**[ \t]*$)|\bfinal (?:result|solution)\**(?: is\b|:)` +
 		`|(?:答案|答え|正解|答)\**\s*(?:应该|应当|应|就)?(?:[是为為は]\s*:?|:)`)
 	// clauseBreak and doubt find a cue that claims nothing, as in "if the answer is 5".
 	clauseBreak = regexp.MustCompile(`(?i)[.,;:!?\n。]|\b(?:so|thus|therefore|hence|but|then|and)\b`)

@@ -24,7 +24,7 @@ var units = firstSpellings(
 	"ml milliliter millilitre 毫升", "l liter litre 升", "gal gallon", "cup", "pint", "quart",
 	"ms millisecond", "s sec second 秒", "min minute 分钟", "h hr hour 小时", "day 天", "week", "month", "year yr 年",
 	"mi/h mph", "km/h kph kmh", "$ dollar usd 美元", "cent ¢", "€ euro eur", "¥ yuan yen 元",
-	"% percent", "° deg degree 度", "rad radian", "°c celsius ℃", "°f fahrenheit ℉", "kelvin", "am", "pm",
+	"% percent percentage pct", "° deg degree 度", "rad radian", "°c celsius ℃", "°f fahrenheit ℉", "kelvin", "am", "pm",
 	"kb kilobyte", "mb megabyte", "gb gigabyte", "tb terabyte", "watt", "kw kilowatt", "kwh", "joule", "kj kilojoule",
 	"volt", "mv millivolt", "newton", "kn kilonewton", "hz hertz", "khz", "mhz", "ghz", "pa pascal", "kpa", "mol mole",
 )

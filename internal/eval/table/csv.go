@@ -41,7 +41,8 @@ func (r *reader) findHeader(head []byte) (header, error) {
 		if strings.Trim(text, " \t,;") == "" {
 			continue
 		}
-		if rows++; rows == 1 {
+		rows++
+		if rows == 1 {
 			first = text
 		}
 		text, _ = r.asUTF8(text)
@@ -164,7 +165,8 @@ func splitRecord(text, delimiter string, more func() (string, bool)) ([]Cell, er
 				return nil, err
 			}
 			var stray string
-			if stray, text, found = strings.Cut(text, delimiter); strings.TrimSpace(stray) != "" {
+			stray, text, found = strings.Cut(text, delimiter)
+			if strings.TrimSpace(stray) != "" {
 				return nil, errAfterQuote
 			}
 		} else {
@@ -183,7 +185,8 @@ func closeQuote(text string, more func() (string, bool)) (cell, rest string, err
 		b.WriteString(before)
 		switch {
 		case !found:
-			if text, found = more(); !found {
+			text, found = more()
+			if !found {
 				return "", "", errOpenQuote
 			}
 			b.WriteByte('\n')

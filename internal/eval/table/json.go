@@ -24,7 +24,8 @@ func (r *reader) readJSON(in *bufio.Reader, head []byte, line int) error {
 	}
 	l := newLines(in, line)
 	for text, ok := l.next(); ok && !r.stopped; text, ok = l.next() {
-		if text = strings.Trim(text, " \t,\x1a"); text != "" && text != fence {
+		text = strings.Trim(text, " \t,\x1a")
+		if text != "" && text != fence {
 			r.sendObject(&parser, text, l.number)
 		}
 	}
@@ -87,7 +88,8 @@ func (r *reader) scanValues(parser *objectParser, in *bufio.Reader, line int) er
 			if len(value) == 0 {
 				start = line
 			}
-			if value = append(value, c); n.step(c) == 0 {
+			value = append(value, c)
+			if n.step(c) == 0 {
 				r.sendObject(parser, string(value), start)
 				value = value[:0]
 			}

@@ -30,7 +30,8 @@ func newLines(in io.Reader, first int) *lines {
 		for next < len(data) && data[next] == '\r' {
 			next++
 		}
-		switch searched = 0; {
+		searched = 0
+		switch {
 		case next < len(data) && data[next] == '\n' && next-end <= 2: // Python on Windows writes CR CR LF
 			return next + 1, data[:end], nil
 		case next < len(data) || next-end > 2 || atEOF && len(data) > 0:
