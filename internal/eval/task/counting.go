@@ -20,7 +20,8 @@ func commonWords(d *draw) Item {
 		for d.used[word] {
 			word = madeUp(d.padding, 4)
 		}
-		if d.used[word] = true; i < len(rare) {
+		d.used[word] = true
+		if i < len(rare) {
 			word = rare[i]
 		}
 		words = append(words, slices.Repeat([]string{word}, rareCopies)...)

@@ -18,7 +18,8 @@ func needle(d *draw) Item {
 		keys = append(keys, d.fresh(func() string { return needleKey(d.Rand) }))
 		for range d.Values {
 			value := d.fresh(func() string { return d.needleValue(d.Rand) })
-			if facts = append(facts, needleFact(keys[k], value)); k < d.Queries {
+			facts = append(facts, needleFact(keys[k], value))
+			if k < d.Queries {
 				asked = append(asked, value)
 			}
 		}
