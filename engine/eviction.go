@@ -18,6 +18,9 @@ func (s *lockstep) evictAll() error {
 // evict lets each lane of the branches act on the pass just made. One that changes
 // the cache leaves for a branch of its own.
 func (s *lockstep) evict(branches []*branch) error {
+	if err := s.gather(branches); err != nil {
+		return err
+	}
 	for _, b := range branches {
 		for _, l := range slices.Clone(b.lanes) {
 			if err := s.applyPolicy(l); err != nil {
@@ -31,6 +34,24 @@ func (s *lockstep) evict(branches []*branch) error {
 		}
 	}
 	return nil
+}
+
+// gather lets a device that waits for every answer read all that the lanes will ask at once.
+func (s *lockstep) gather(branches []*branch) error {
+	batcher := s.job.model.batcher
+	if !batcher.gathers {
+		return nil
+	}
+	var questions []backend.Question
+	for _, b := range branches {
+		for _, l := range b.lanes {
+			questions = append(questions, l.Questions(&b.view)...)
+		}
+	}
+	for _, o := range s.observers {
+		questions = o.gathering(questions)
+	}
+	return batcher.gather(questions)
 }
 
 func (s *lockstep) applyPolicy(l *lane) error {

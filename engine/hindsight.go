@@ -49,6 +49,13 @@ func (h *hindsight) passed(b *branch) error {
 	return nil
 }
 
+func (h *hindsight) gathering(questions []backend.Question) []backend.Question {
+	if len(questions) == 0 || h.full.branch == nil {
+		return questions
+	}
+	return append(questions, backend.Question{Cache: &h.full.branch.cache.Cache, Columns: []backend.Column{backend.Sum}})
+}
+
 // future is one layer's attention still to come, by KV head and position.
 func (h *hindsight) future(layer int) ([][]float32, error) {
 	future := make([][]float32, h.kvHeads)

@@ -143,8 +143,7 @@ func TestLaneIsTheSameAloneInABatchAndOnAnyThreads(t *testing.T) {
 func TestPrefillPiecesChangeNoResult(t *testing.T) {
 	m, spec := load(t, "llama", Options{}), exact(t, 300, 10, 48, slices.Concat(policyNames(), awkwardLanes)...)
 	want := mustRun(t, m, spec)
-	defer func(n int) { pieceTokens = n }(pieceTokens)
-	pieceTokens = 7
+	m.batcher.pieceTokens = 7
 	for i, lane := range mustRun(t, m, spec).Lanes {
 		sameRun(t, "pieces of 7", lane, want.Lanes[i])
 	}

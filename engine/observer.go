@@ -1,6 +1,9 @@
 package engine
 
-import "kvlab/engine/internal/evict"
+import (
+	"kvlab/engine/backend"
+	"kvlab/engine/internal/evict"
+)
 
 // observer hears of the moments of a lockstep loop, listed here in the order of a step.
 // One that embeds inattentive defines only the methods that it needs.
@@ -20,6 +23,8 @@ type observer interface {
 	passed(b *branch) error
 	// predicted comes when each branch has its output, whose slices last until this returns.
 	predicted(s *lockstep) error
+	// gathering may add to what the policies are about to ask the device.
+	gathering(questions []backend.Question) []backend.Question
 	// deciding comes when a policy has seen a pass, and has yet to act on it.
 	deciding(l *lane, v *evict.View) error
 	// dropping precedes an eviction. The entries are given as in cache.Cache.Evict.
@@ -57,3 +62,5 @@ func (inattentive) dropping(*lane, [][]int32)         {}
 func (inattentive) evicted(*lockstep) error           { return nil }
 func (inattentive) ending(*branch) error              { return nil }
 func (inattentive) stepped(*lockstep) error           { return nil }
+
+func (inattentive) gathering(questions []backend.Question) []backend.Question { return questions }

@@ -6,9 +6,6 @@ import (
 	"kvlab/engine/backend"
 )
 
-// pieceTokens is the most prompt tokens that one branch feeds in a pass.
-var pieceTokens = 256
-
 // prefill feeds every prompt but for its last piece, which predict takes together
 // with the other branches' tokens. Policies may evict between the pieces.
 func (s *lockstep) prefill() error {
@@ -39,7 +36,8 @@ func (s *lockstep) nextPiece() (branches []*branch, length int) {
 			reading = append(reading, b)
 		}
 	}
-	limit := min(pieceTokens, max(32, passTokens/max(1, len(reading))))
+	batcher := s.job.model.batcher
+	limit := min(batcher.pieceTokens, max(32, batcher.passTokens/max(1, len(reading))))
 	length = limit
 	// unfinished has the branches that need more than one further piece.
 	var unfinished []*branch

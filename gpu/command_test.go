@@ -110,14 +110,17 @@ func TestReferenceCasesOnCUDA(t *testing.T) {
 	if !onSystemDriver {
 		env = append(env, onStandIn(t, kernel.Source()))
 	}
-	cases, err := reference.Cases(checkpoints)
-	if err != nil || len(cases) == 0 {
-		t.Fatal("no cases:", err)
-	}
 	byModel := map[string][]reference.Case{}
-	for _, c := range cases {
-		if name := filepath.Base(c.Spec.Model); !testing.Short() || len(byModel[name]) == 0 {
-			byModel[name] = append(byModel[name], c)
+	for _, set := range reference.Sets {
+		cases, err := reference.Cases(filepath.Join(checkpoints, set))
+		if err != nil || len(cases) == 0 {
+			t.Fatal("no cases:", err)
+		}
+		for _, c := range cases {
+			name := filepath.Base(c.Spec.Model)
+			if !testing.Short() || set == "." && len(byModel[name]) == 0 {
+				byModel[name] = append(byModel[name], c)
+			}
 		}
 	}
 	for name, cases := range byModel {

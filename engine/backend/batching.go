@@ -8,7 +8,8 @@ type Gatherer interface {
 	Gather(questions []Question) error
 }
 
-// Question is what will be asked of a cache. Several may name the same one.
+// Question is what will be asked of a cache. Several may name the same one, and
+// what a Question leaves out may still be asked.
 type Question struct {
 	Cache *Cache
 	// Columns will be read in every layer, as will the values and the newest Queries.

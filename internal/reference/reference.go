@@ -17,6 +17,9 @@ import (
 // Tolerance bounds the error of a log-probability.
 const Tolerance = 2e-3
 
+// Sets are the folders of cases, within testdata/reference.
+var Sets = []string{".", "families", "frontier"}
+
 // Case is a spec with one policy, and its expected lane.
 type Case struct {
 	Name string

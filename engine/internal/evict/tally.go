@@ -99,10 +99,18 @@ func (t *tally) stats(size int, covariance bool) policy.QueryStats {
 	return s
 }
 
-// tallyQueries adds the queries of the pass just made to a stage's tallies.
+// queriesToTally is how many queries of the pass just made join the stage's tallies.
+func (s *stage) queriesToTally(v *View) int {
+	if s.Tally == nil || s.Tally.PromptOnly && v.Event >= FirstToken {
+		return 0
+	}
+	return max(0, min(v.Added, v.Fed-s.Tally.Skip))
+}
+
+// tallyQueries adds them.
 func (l *Lane) tallyQueries(s *stage, v *View) error {
-	n := min(v.Added, v.Fed-s.Tally.Skip)
-	if n <= 0 || s.Tally.PromptOnly && v.Event >= FirstToken {
+	n := s.queriesToTally(v)
+	if n == 0 {
 		return nil
 	}
 	config := &l.Env.Config

@@ -60,11 +60,13 @@ func TestReferenceCases(t *testing.T) {
 		t.Skip("package gpu runs them through --device cuda")
 	}
 	d := card(t)
-	for _, c := range get(reference.Cases(checkpoints))(t) {
-		t.Run(c.Name, func(t *testing.T) {
-			m := open(t, filepath.Base(c.Spec.Model), engine.Options{Backend: d})
-			must(t, c.Check(run(t, m, c.Spec, engine.RunOptions{}).Lanes[0]))
-		})
+	for _, set := range reference.Sets {
+		for _, c := range get(reference.Cases(filepath.Join(checkpoints, set)))(t) {
+			t.Run(c.Name, func(t *testing.T) {
+				m := open(t, get(filepath.Rel(checkpoints, c.Spec.Model))(t), engine.Options{Backend: d})
+				must(t, c.Check(run(t, m, c.Spec, engine.RunOptions{}).Lanes[0]))
+			})
+		}
 	}
 }
 

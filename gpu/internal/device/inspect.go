@@ -35,7 +35,7 @@ type (
 	newestQueries int
 )
 
-// subject tells apart the readings of a cache that one gathering holds.
+// subject sorts the readings that a gathering holds of a cache, to find one quickly.
 type subject struct {
 	layer int
 	// what is a column, a backend.WindowKind, or the name of another request.
@@ -174,8 +174,8 @@ func (m *model) gathered(r *reading) *reading {
 		return nil
 	}
 	s := sheetOf(r.cache)
-	known := s.gathered[r.subject]
-	if known == nil || s.gathering != m.gatherings || !reflect.DeepEqual(known.request, r.request) {
+	known := s.find(r)
+	if known == nil || s.gathering != m.gatherings {
 		return nil
 	}
 	// The engine may shorten heads without a word.
@@ -189,6 +189,16 @@ func (m *model) gathered(r *reading) *reading {
 		}
 	}
 	return known
+}
+
+// find gives the gathered reading that asks the same as r, or nil.
+func (s *sheet) find(r *reading) *reading {
+	for _, known := range s.gathered[r.subject] {
+		if reflect.DeepEqual(known.request, r.request) {
+			return known
+		}
+	}
+	return nil
 }
 
 // forget is called whenever a cache changes.
@@ -219,9 +229,9 @@ func (m *model) Gather(questions []backend.Question) error {
 	for _, r := range readings {
 		s := sheetOf(r.cache)
 		if s.gathered == nil || s.gathering != m.gatherings {
-			s.gathered, s.gathering = map[subject]*reading{}, m.gatherings
+			s.gathered, s.gathering = map[subject][]*reading{}, m.gatherings
 		}
-		s.gathered[r.subject] = r
+		s.gathered[r.subject] = append(s.gathered[r.subject], r)
 	}
 	return nil
 }

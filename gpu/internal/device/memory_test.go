@@ -4,10 +4,13 @@ package device
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"kvlab/engine/backend"
+	"kvlab/gpu/internal/cuda"
 	"kvlab/gpu/internal/probe"
 )
 
@@ -168,5 +171,19 @@ func wantError(t *testing.T, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {
 		t.Errorf("got %v, want an error with %q", err, text)
+	}
+}
+
+// The driver of a GB10 reports as free only what no cached file takes.
+func TestUnifiedMemoryIsSizedByTheSystem(t *testing.T) {
+	proc, e := t.TempDir(), emulate(t)
+	must(t, os.WriteFile(filepath.Join(proc, "meminfo"), []byte("MemTotal: 524288 kB\nMemFree: 1024 kB\nMemAvailable: 409600 kB\n"), 0o644))
+	defer func(usual string) { cuda.Proc = usual }(cuda.Proc)
+	cuda.Proc = proc
+	e.set("integrated", 1)
+	e.set("cached", 511<<20)
+	r := load(t, get(Open(e.library, 0))(t), shape(16, 1, backend.BFloat16))
+	if want := r.spare((400 - 512/8) << 20); r.Available() != want {
+		t.Errorf("%d bytes are available, want %d", r.Available(), want)
 	}
 }

@@ -27,6 +27,14 @@ func (c paperCard) Load(w *backend.Weights) (backend.Model, error) {
 
 // llama8B is the shape of Llama-3.1-8B on a card of so many GiB.
 func llama8B(t *testing.T, gib int64) *engine.Model {
+	return get(engine.New(llama8BWeights(), engine.Options{Backend: onPaper(gib)}))(t)
+}
+
+func onPaper(gib int64) paperCard {
+	return paperCard{&Device{ctx: &cuda.Context{Card: cuda.Card{Name: "on paper", Multiprocessors: 128, Bytes: gib << 30}}}}
+}
+
+func llama8BWeights() *backend.Weights {
 	c := backend.Config{Layers: 32, Hidden: 4096, FFN: 14336, Vocab: 128256, Heads: 32, KVHeads: 8, HeadSize: 128, Context: 1 << 17}
 	matrix := func(rows, cols int) backend.Tensor {
 		return backend.Tensor{DType: backend.BFloat16, Rows: rows, Cols: cols, Data: make([]byte, 1)}
@@ -38,14 +46,29 @@ func llama8B(t *testing.T, gib int64) *engine.Model {
 			Gate: matrix(c.FFN, 4096), Up: matrix(c.FFN, 4096), Down: matrix(4096, c.FFN),
 		})
 	}
-	card := paperCard{&Device{ctx: &cuda.Context{Card: cuda.Card{Name: "on paper", Bytes: gib << 30}}}}
-	return get(engine.New(w, engine.Options{Backend: card}))(t)
+	return w
+}
+
+func TestTheCardChoosesTheSizeOfAPass(t *testing.T) {
+	for gib, want := range map[int64]int{22: 1024, 80: 2048} {
+		if got := get(onPaper(gib).Load(llama8BWeights()))(t).(backend.PassSizer).PassTokens(); got != want {
+			t.Errorf("%d GiB: a pass takes %d tokens, want %d", gib, got, want)
+		}
+	}
+	e, spec := emulate(t), specOf(t, "f16", "full")
+	spec.Tokens, spec.MaxTokens = make([]int, leastRows), 1
+	run(t, get(engine.New(shape(16, 1, backend.BFloat16).Weights(), engine.Options{Backend: e}))(t), spec, engine.RunOptions{})
+	if passes := e.get("embed"); passes != 1 {
+		t.Errorf("the engine read a prompt that fits one pass in %d", passes)
+	}
 }
 
 func TestAn8BModelWith32000TokensFits24GB(t *testing.T) {
 	spec := experiment.Spec{Tokens: make([]int, 32_000), MaxTokens: 500, Budget: get(experiment.ParseBudget("25%"))(t)}
 	for _, c := range policy.Cards() {
-		spec.Policies = append(spec.Policies, experiment.Policy{Name: c.Name})
+		if c.Name != "kvzip" { // It needs a tokenizer.
+			spec.Policies = append(spec.Policies, experiment.Policy{Name: c.Name})
+		}
 	}
 	lockstep := get(llama8B(t, 1000).Prepare(spec))(t).Bytes()
 	// Cards sold as 24 GB have from 22 to 24 GiB.

@@ -21,15 +21,20 @@ func (w *matrix) sliced(tokens int) bool {
 	return w.Depth >= slicedDepth && tiledBlocks(int(w.Rows), tokens) <= fewBlocks
 }
 
-// sliceSumBytes is the most that the slices of any of the model's products store.
-func (m *model) sliceSumBytes() int {
-	matrices := []*matrix{m.weights.output}
-	for i := range m.weights.layers {
-		l := &m.weights.layers[i]
+// multiplied lists the matrices of all products.
+func (w *weights) multiplied() []*matrix {
+	matrices := []*matrix{w.output}
+	for i := range w.layers {
+		l := &w.layers[i]
 		matrices = append(matrices, &l.qkv, &l.out, &l.gateUp, &l.down)
 	}
+	return matrices
+}
+
+// sliceSumBytes is the most that the slices of any of the model's products store.
+func (m *model) sliceSumBytes() int {
 	sums := 1
-	for _, w := range matrices {
+	for _, w := range m.weights.multiplied() {
 		for tokens := tiledSide; tokens <= m.work.rows && w.sliced(tokens); tokens += tiledSide {
 			sums = max(sums, kernel.Slices*tokens*int(w.Rows))
 		}

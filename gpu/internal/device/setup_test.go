@@ -26,8 +26,9 @@ var onSystemDriver = os.Getenv("KVLAB_TEST_DRIVER") == "system"
 // emulator is a card on a stand-in of its own.
 type emulator struct {
 	*Device
-	set func(name string, value int)
-	get func(name string) int
+	library *cuda.Driver
+	set     func(name string, value int)
+	get     func(name string) int
 	// watch gives the bytes that kernels have read from an allocation since the first call for it.
 	watch func(at cuda.Ptr) int
 }
@@ -45,7 +46,8 @@ func emulate(t *testing.T) *emulator {
 	// The loader gives a copy its own state.
 	path := filepath.Join(t.TempDir(), "standin.so")
 	must(t, os.WriteFile(path, get(os.ReadFile(standin.Library(dir)))(t), 0o755))
-	e := &emulator{Device: get(Open(get(cuda.Load(path))(t), 0))(t)}
+	driver := get(cuda.Load(path))(t)
+	e := &emulator{Device: get(Open(driver, 0))(t), library: driver}
 	library := get(purego.Dlopen(path, purego.RTLD_NOW))(t)
 	purego.RegisterLibFunc(&e.set, library, "standinSet")
 	purego.RegisterLibFunc(&e.get, library, "standinGet")

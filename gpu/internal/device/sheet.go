@@ -28,7 +28,7 @@ type sheet struct {
 	// movesIn is the launch of moves that the cache last joined, counted from 1.
 	movesIn int
 	// gathered is what was read ahead in a gathering, while the cache has not changed.
-	gathered  map[subject]*reading
+	gathered  map[subject][]*reading
 	gathering int
 }
 

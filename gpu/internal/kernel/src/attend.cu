@@ -104,6 +104,7 @@ DEVICE void attend_split(const Shape &s, const Pass &p, const Block &b, const Ro
     if (seen && c.type == F16) score_slot<F16>(scores, m, w);
     if (seen && c.type == Q8) score_slot<Q8>(scores, m, w);
     if (seen && c.type == Q4) score_slot<Q4>(scores, m, w);
+    if (seen && c.type == FP8) score_slot<FP8>(scores, m, w);
 #pragma unroll
     for (int g = 0; g < GROUP_TILE; g++) {
         if (g >= w.heads) continue;
@@ -123,6 +124,7 @@ DEVICE void attend_split(const Shape &s, const Pass &p, const Block &b, const Ro
     if (c.type == F16) mix_slice<F16>(sums, m, w);
     if (c.type == Q8) mix_slice<Q8>(sums, m, w);
     if (c.type == Q4) mix_slice<Q4>(sums, m, w);
+    if (c.type == FP8) mix_slice<FP8>(sums, m, w);
     write_split(p, m, w, sums);
 }
 

@@ -12,6 +12,22 @@ DEVICE float from_half(u32 bits, int dtype) {
     return dtype == BFLOAT16 ? __uint_as_float(bits << 16) : from_f16((u16)bits);
 }
 
+// from_fp8 is backend.FromFP8. The bits of e4m3, put in an f16, give a 256th of its value.
+DEVICE float from_fp8(u32 bits) {
+    u32 magnitude = bits & 0x7f;
+    return from_f16((u16)(magnitude == 0x7f ? 0x7fff : (bits & 0x80) << 8 | magnitude << 7)) * 256;
+}
+
+// to_fp8 is backend.ToFP8. Cards before sm_89 have no instruction for it.
+DEVICE u8 to_fp8(float v) {
+    if (is_nan(v)) return 0x7f;
+    u32 sign = __float_as_uint(v) >> 31 << 7;
+    float magnitude = fminf(fabsf(v), 448);
+    if (magnitude < 1.0f / 64) return (u8)(sign | (int)rintf(magnitude * 512));
+    u32 bits = __float_as_uint(magnitude) - (120 << 23); // The exponents' biases differ by 120.
+    return (u8)(sign | (bits + 0x7ffff + (bits >> 20 & 1)) >> 20);
+}
+
 DEVICE u32 pack_f16(float low, float high) { return to_f16(low) | (u32)to_f16(high) << 16; }
 
 DEVICE float read_value(const void *p, u64 i, int dtype) {

@@ -1,11 +1,12 @@
-// A page holds 16 keys, 16 values, then their scales if it is quantised. Vectors
+// A page holds 16 keys, 16 values, then their scales if it has any. Vectors
 // are cut into chunks of 8 numbers. Keys lie chunk by chunk and values slot by slot,
 // because attention gives neighbouring threads neighbouring keys, but neighbouring
 // chunks of one value.
 
 enum { KEY, VALUE };
 
-DEVICE int chunk_bytes(int type) { return 32 >> type; }
+DEVICE int chunk_bytes(int type) { return type == FP8 ? 8 : 32 >> type; }
+DEVICE bool has_scales(int type) { return type == Q8 || type == Q4; }
 DEVICE int scale_groups(int size) { return ceil_div(size, 32); }
 
 // Vector is one key or value.
@@ -38,6 +39,12 @@ DEVICE float signed_field(u32 word, int i, int bits) { return (float)((int)(word
 DEVICE void read_chunk(float (&out)[8], Vector v, int chunk) {
     const u8 *p = v.first + chunk * v.stride;
     if (v.type == F32 || v.type == F16) return read8(out, p, 0, v.type == F32 ? FLOAT32 : FLOAT16);
+    if (v.type == FP8) {
+        uint2 words = as<uint2>(p);
+#pragma unroll
+        for (int j = 0; j < 8; j++) out[j] = from_fp8((j < 4 ? words.x : words.y) >> 8 * (j % 4));
+        return;
+    }
     float scale = from_f16(v.scales[chunk / 4]);
     if (v.type == Q8) {
         uint2 words = as<uint2>(p);
@@ -60,6 +67,7 @@ DEVICE uint4 read_chunk_f16(Vector v, int chunk) {
 DEVICE float read_number(Vector v, int i) {
     const u8 *p = v.first + i / 8 * v.stride;
     if (v.type == F32 || v.type == F16) return read_value(p, i % 8, v.type == F32 ? FLOAT32 : FLOAT16);
+    if (v.type == FP8) return from_fp8(p[i % 8]);
     float level = v.type == Q8 ? signed_field(p[i % 8], 0, 8) : signed_field(as<u32>(p), i % 8, 4);
     return level * from_f16(v.scales[i / 32]);
 }
@@ -71,6 +79,10 @@ DEVICE void write_group(Vector v, int group, float x) {
     u8 *p = v.first + i / 8 * v.stride;
     if (v.type == F32 || v.type == F16) {
         if (i < v.size) write_value(p, i % 8, v.type == F32 ? FLOAT32 : FLOAT16, x);
+        return;
+    }
+    if (v.type == FP8) {
+        if (i < v.size) p[i % 8] = to_fp8(x);
         return;
     }
     // Magnitudes are compared as integers, so that a NaN reaches the scale.

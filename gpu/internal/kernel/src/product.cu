@@ -59,6 +59,9 @@ template <int DTYPE> DEVICE Strip read_strip(const Matrix &m, int tile, int step
     return s;
 }
 
+// The layouts here follow "Matrix Fragments for mma.m16n8k16" in the PTX manual. Marlin
+// widens bytes in the same way, and llama.cpp's MMQ scales results j/2 by their row.
+
 // level_pair is bytes i and i+1 of a word as two bf16, which hold them exactly.
 DEVICE u32 level_pair(u32 word, int i) {
     return __float_as_uint(signed_byte(word, i)) >> 16 | (__float_as_uint(signed_byte(word, i + 1)) & 0xffff0000u);

@@ -1,7 +1,7 @@
 // What the host hands to the kernels. types.go repeats each struct field by field.
 
 enum { FLOAT32, FLOAT16, BFLOAT16, INT8 }; // backend.DType, and one more
-enum { F32, F16, Q8, Q4 };                 // backend.Type
+enum { F32, F16, Q8, Q4, FP8 };            // backend.Type
 enum { PAGE = 16, SPLIT = 128, MAX_HEAD = 256, TOP = 5 };
 
 struct Shape {

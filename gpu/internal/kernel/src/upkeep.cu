@@ -35,7 +35,7 @@ KERNEL(move_entries, 128, Shape s, const Move *moves, int count) {
             int offset = i / words * from.stride + i % words * 4;
             as<u32>(to.first + offset) = as<u32>(from.first + offset);
         }
-        if (m.type >= Q8 && lane_id() < scale_groups(s.head_size)) to.scales[lane_id()] = from.scales[lane_id()];
+        if (has_scales(m.type) && lane_id() < scale_groups(s.head_size)) to.scales[lane_id()] = from.scales[lane_id()];
     }
     if (lane_id() > m.columns) return;
     int *column = m.positions + (u64)lane_id() * m.slots;

@@ -38,7 +38,7 @@ static thread_local Stream *capture;
 static std::map<std::string, long> settings = {
     // The machine.
     {"memory", 512 << 20}, {"version", 12000}, {"major", 8}, {"cards", 1}, {"init_error", 0}, {"module_error", 0},
-    {"integrated", 0}, {"compile_ms", 0},
+    {"integrated", 0}, {"cached", 0}, {"compile_ms", 0},
     // After this many successes, a kind of call returns fail_code: once, or for good.
     {"fail_alloc", -1}, {"fail_launch", -1}, {"fail_graph", -1}, {"fail_work", -1}, {"fail_code", 0}, {"fail_for_good", 0},
     // Counters.
@@ -243,7 +243,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 }
 
 CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
-    return api(NO_CAPTURE, [&] { return *total = settings["memory"], *free = *total - settings["allocated"], 0; });
+    return api(NO_CAPTURE, [&] { return *total = settings["memory"], *free = *total - settings["allocated"] - settings["cached"], 0; });
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *p, size_t bytes) {
