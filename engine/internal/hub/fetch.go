@@ -20,7 +20,12 @@ type fetcher struct {
 // fetchModel fetches the files that make a snapshot usable after the optional ones,
 // so that a download that stops half way never passes for a whole one.
 func (f *fetcher) fetchModel(ctx context.Context, weights bool) error {
-	if err := f.fetch(ctx, "config.json"); errors.Is(err, errNotFound) {
+	err := f.fetch(ctx, "config.json")
+	missing := errors.Is(err, errNotFound)
+	if (missing || err == nil && weights) && f.hasAdapter(ctx) {
+		return model.AdapterError(model.AdapterConfig)
+	}
+	if missing {
 		return experiment.Invalidf("there is no such folder, and %s has no such model with a config.json; check the name", f.endpoint.Host)
 	} else if err != nil {
 		return err
@@ -44,6 +49,12 @@ func (f *fetcher) fetchModel(ctx context.Context, weights bool) error {
 		}
 	}
 	return f.makeCurrent()
+}
+
+// hasAdapter reports whether the repository holds a LoRA or the like, alone or beside whole weights.
+func (f *fetcher) hasAdapter(ctx context.Context) bool {
+	_, err := f.stat(ctx, cmp.Or(f.commit, "main"), model.AdapterConfig)
+	return err == nil
 }
 
 func (f *fetcher) fetchOptional(ctx context.Context) error {

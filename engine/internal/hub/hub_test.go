@@ -313,3 +313,17 @@ func TestCacheDir(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAdapterOnTheHubIsNamed(t *testing.T) {
+	for _, alone := range []bool{false, true} {
+		h := newHub(t, "llama")
+		h.files["adapter_config.json"] = []byte("{}")
+		if alone {
+			delete(h.files, "config.json")
+		}
+		_, err := Resolve(t.Context(), testModel, true, nil)
+		if !experiment.IsInvalid(err) || !strings.Contains(err.Error(), "merge it") || len(storageRequests(h.reset(nil))) > 0 {
+			t.Errorf("alone: %v: got %v", alone, err)
+		}
+	}
+}
