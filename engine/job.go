@@ -11,6 +11,7 @@ import (
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/evict"
+	"kvlab/engine/policy"
 )
 
 // Job is a spec that is known to be able to run on a model. It can run any number of times.
@@ -152,6 +153,7 @@ func resolveLanes(spec experiment.Spec, env evict.Env) ([]*evict.Plan, error) {
 	var lanes []*evict.Plan
 	taken := map[string]bool{}
 	for _, p := range spec.Lanes() {
+		p, env.ReadFile = policy.Detach(p)
 		plan, err := evict.Resolve(p, env)
 		if err != nil {
 			return nil, err

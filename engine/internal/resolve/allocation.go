@@ -77,7 +77,7 @@ func (p *Plan) weigh(mapping map[string]any) (method string, weights []float64, 
 // profileWeights takes the root of each head's sensitivity: that spends a budget best
 // if a head's loss falls as its sensitivity over its entries.
 func (p *Plan) profileWeights(name any) (weights []float64, err error) {
-	profile, err := p.readProfile(name)
+	profile, err := p.readProfile(name, false)
 	if profile == nil {
 		return nil, err
 	}

@@ -41,8 +41,8 @@ func identity(values map[string]any) map[string]any {
 	return values
 }
 
-// readProfile gives nil if there is no model to read it for.
-func (p *Plan) readProfile(raw any) (*policy.Profile, error) {
+// readProfile gives nil if there is no model to read it for. An allocation needs no queries.
+func (p *Plan) readProfile(raw any, needsQueries bool) (*policy.Profile, error) {
 	name, data, err := p.readFile(raw)
 	if err != nil || p.Env.NoModel {
 		return nil, err
@@ -57,7 +57,7 @@ func (p *Plan) readProfile(raw any) (*policy.Profile, error) {
 		return nil, err
 	case digest != profile.Digest:
 		return nil, experiment.Invalidf("the profile %.80s is of another model, %.80s; run kvlab profile on this one", name, profile.Model)
-	case !p.fits(profile):
+	case !p.fits(profile, needsQueries):
 		return nil, experiment.Invalidf("the profile %.80s does not have this model's layers and heads; run kvlab profile on this model", name)
 	}
 	return profile, nil
@@ -71,15 +71,15 @@ func (p *Plan) digest(claimed string) (string, error) {
 	return p.Env.Digest()
 }
 
-func (p *Plan) fits(profile *policy.Profile) bool {
+func (p *Plan) fits(profile *policy.Profile, needsQueries bool) bool {
 	c := p.Env.Config
 	oddHead := func(q policy.QueryStats) bool { return len(q.Mean) != c.HeadSize || len(q.PairLength) != c.HeadSize/2 }
 	oddQueries := func(heads []policy.QueryStats) bool {
 		return len(heads) != c.Heads || slices.ContainsFunc(heads, oddHead)
 	}
 	oddSensitivity := func(heads []float64) bool { return len(heads) != c.KVHeads }
-	return len(profile.Queries) == c.Layers && !slices.ContainsFunc(profile.Queries, oddQueries) &&
-		len(profile.Sensitivity) == c.Layers && !slices.ContainsFunc(profile.Sensitivity, oddSensitivity)
+	queriesFit := len(profile.Queries) == c.Layers && !slices.ContainsFunc(profile.Queries, oddQueries)
+	return (queriesFit || !needsQueries) && len(profile.Sensitivity) == c.Layers && !slices.ContainsFunc(profile.Sensitivity, oddSensitivity)
 }
 
 // readWeights reads a file of weights, in YAML or JSON.

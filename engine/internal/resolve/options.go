@@ -138,7 +138,7 @@ func (p *Plan) settings(d *draft, budget int) (policy.Settings, error) {
 		case !given, slices.Contains([]string{"budget", "label", "cache", "pin"}, o.Name):
 		case o.Name == "allocation" && mapping: // Plan.allocation reads it
 		case o.Type == "profile":
-			set.Values[o.Name], err = p.readProfile(raw)
+			set.Values[o.Name], err = p.readProfile(raw, true)
 		default:
 			set.Values[o.Name], err = convert(o, raw, budget)
 		}
