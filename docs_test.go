@@ -10,6 +10,7 @@ import (
 
 	"kvlab/engine/experiment"
 	"kvlab/engine/study"
+	"kvlab/engine/tune"
 )
 
 var (
@@ -18,6 +19,7 @@ var (
 	link        = regexp.MustCompile(`\]\(([^)\s]+)\)|(?:src|srcset)="([^"]+)"`)
 	heading     = regexp.MustCompile(`(?m)^#+ (.+)$`)
 	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
+	tuneKey     = regexp.MustCompile(`(?m)^tune:`)
 	studyKey    = regexp.MustCompile(`(?m)^tasks:`)
 )
 
@@ -73,6 +75,8 @@ func TestSpecsInTheManualParse(t *testing.T) {
 			var err error
 			switch {
 			case block[1] != "yaml":
+			case tuneKey.MatchString(block[2]):
+				_, err = tune.Parse([]byte(block[2]))
 			case studyKey.MatchString(block[2]):
 				_, err = study.Parse([]byte(block[2]))
 			default:

@@ -36,7 +36,7 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require github.com/edsrzf/mmap-go v1.2.0 // indirect
+require golang.org/x/tools v0.52.0 // indirect
 
 require (
 	github.com/andybalholm/brotli v1.3.0 // indirect

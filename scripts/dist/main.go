@@ -17,7 +17,7 @@ import (
 )
 
 // shipped are the files and folders that go beside the program, as patterns.
-var shipped = []string{"README.md", "LICENSE*", "docs", "examples", "notebooks/*.md", "studies/*.yaml", "studies/findings/*.yaml", "studies/findings/*.csv", "findings/scores"}
+var shipped = []string{"README.md", "LICENSE*", "docs", "examples", "notebooks/*.md", "studies/*.yaml", "studies/tune/*.yaml", "studies/findings/*.yaml", "studies/findings/*.csv", "findings/scores"}
 
 type release struct {
 	version, flags, echarts, out string
