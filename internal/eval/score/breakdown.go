@@ -2,6 +2,7 @@ package score
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -101,21 +102,31 @@ var (
 	strayMarks = regexp.MustCompile(`^[,.;:!?)'"]+$|^[,;]|[,;]{2}|[@#$%^&~]{2}[^\s#$]|\pL[@#$%^&~;]+\pL.*[@#$%^&~;]`)
 	gluedWords = regexp.MustCompile(`^\pL*(?:\p{Ll}\p{Lu}\pL*){3}$|[a-zA-Z]{30}|\p{Latin}[\p{Cyrillic}\p{Arabic}]|[\p{Cyrillic}\p{Arabic}]\p{Latin}`)
 	noVowel    = regexp.MustCompile(`^[b-df-hj-np-tv-xz]{4,}$`)
-	// filler has no meaning alone, so that three in a row are seldom language.
-	filler = regexp.MustCompile(`(?i)^(?:the|an?|of|to|and|in|is|for|with|or)[,.]?$`)
 )
+
+// fillers have no meaning alone, so that three in a row are seldom language.
+var fillers = []string{"the", "a", "an", "of", "to", "and", "in", "is", "for", "with", "or"}
+
+func isOdd(word string) bool {
+	// Most words are plain, and this spares them the patterns.
+	bare := strings.TrimRight(word, ".,")
+	if len(bare) < 30 && strings.ContainsAny(bare, "aeiou") && !strings.ContainsFunc(bare, func(r rune) bool { return r < 'a' || r > 'z' }) {
+		return false
+	}
+	return strayMarks.MatchString(word) || gluedWords.MatchString(word) || noVowel.MatchString(word)
+}
 
 // oddShare is the share of the words that no writer would put where they stand.
 func oddShare(text string) float64 {
 	fields := strings.Fields(text)
-	odd, fillers := 0, 0
+	odd, fillersInARow := 0, 0
 	for i, word := range fields {
-		fillers++
-		if !filler.MatchString(word) {
-			fillers = 0
+		fillersInARow++
+		if !slices.Contains(fillers, strings.ToLower(strings.TrimRight(word, ".,"))) {
+			fillersInARow = 0
 		}
 		doubled := i > 0 && word == fields[i-1] && strings.ContainsFunc(word, unicode.IsLetter)
-		if doubled || fillers > 2 || strayMarks.MatchString(word) || gluedWords.MatchString(word) || noVowel.MatchString(word) {
+		if doubled || fillersInARow > 2 || isOdd(word) {
 			odd++
 		}
 	}

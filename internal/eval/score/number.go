@@ -59,13 +59,14 @@ func numbers(text string) []number {
 		default:
 			n.inWord = n.currency == "" && inWord(before) && unicode.IsLetter(before)
 		}
-		if denominator, ok := new(big.Rat).SetString(group(4) + ".0"); ok && denominator.Sign() != 0 {
-			value.Quo(value, denominator)
+		if denominator, ok := new(big.Int).SetString(group(4), 10); ok && denominator.Sign() != 0 {
+			value.Quo(value, new(big.Rat).SetInt(denominator))
 		}
 		n.readScale(text)
 		after := nearby(text, n.end)
 		opensCode := codeAhead.MatchString(after) && !areaAhead.MatchString(after)
-		n.inWord = n.inWord || opensCode || indexOfName.MatchString(text[max(0, m[0]-8):m[0]])
+		isIndex := strings.ContainsRune("^_{(", before) && indexOfName.MatchString(text[max(0, m[0]-8):m[0]])
+		n.inWord = n.inWord || opensCode || isIndex
 		found = append(found, n)
 	}
 	return found
@@ -82,10 +83,12 @@ func (n *number) readScale(text string) {
 		n.end += len(short)
 	}
 	for range 3 {
-		if m := scaleAhead.FindStringSubmatch(nearby(text, n.end)); m != nil {
-			n.value.Mul(n.value, big.NewRat(scaleOf(m[1]), 1))
-			n.end += len(m[0])
+		m := scaleAhead.FindStringSubmatch(nearby(text, n.end))
+		if m == nil {
+			return
 		}
+		n.value.Mul(n.value, big.NewRat(scaleOf(m[1]), 1))
+		n.end += len(m[0])
 	}
 }
 

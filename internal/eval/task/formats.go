@@ -31,11 +31,14 @@ func (s Spec) chooseFormat(sample []table.Row) format {
 	has := func(columns ...string) bool {
 		return len(sample) > 0 && !slices.ContainsFunc(columns, func(c string) bool { return !slices.Contains(sample[0].Columns, c) })
 	}
-	anyCell := func(column string, test func(text string) bool) bool {
-		return slices.ContainsFunc(sample, func(row table.Row) bool {
-			cell, _ := row.Get(column)
-			return test(cell.Text)
-		})
+	share := func(column string, test func(text string) bool) float64 {
+		count := 0
+		for _, row := range sample {
+			if cell, _ := row.Get(column); test(cell.Text) {
+				count++
+			}
+		}
+		return float64(count) / float64(len(sample))
 	}
 	isBoxed := func(text string) bool { return score.Boxed(text) != "" }
 	asksMaths := (has("problem") || has("question")) && !has("choices") && !has("options")
@@ -45,25 +48,23 @@ func (s Spec) chooseFormat(sample []table.Row) format {
 		kind = "longbench_v2"
 	case has("context", "input", "answers", "dataset", "all_classes"):
 		kind = "longbench"
-	case has("input", "outputs") || has("context", "question", "answer_prefix", "answer", "task", "max_new_tokens"):
+	case has("input", "outputs") && !s.given("answer") || has("context", "question", "answer_prefix", "answer", "task", "max_new_tokens"):
 		kind = "ruler"
-	case has("question") && anyCell("answer", func(text string) bool { return strings.Contains(text, "\n#### ") }):
+	case has("question") && share("answer", func(text string) bool { return strings.Contains(text, "\n#### ") }) > 0:
 		kind = kindGSM8K
-	case asksMaths && (anyCell("solution", isBoxed) || anyCell("answer", isBoxed)):
+	case asksMaths && share("solution", isBoxed)+share("answer", isBoxed) > 0:
 		kind = "math"
-	case asksMaths && has("problem", "answer") && anyCell("answer", mathsSign.MatchString) && !anyCell("answer", isProse):
+	case asksMaths && (has("problem") || has("solution")) && share("answer", isMaths) > 0.5:
 		kind = "math"
 	}
 	return formats[cmp.Or(s.kind(), kind)]
 }
 
-var (
-	mathsSign = regexp.MustCompile(`[\d\\]`)
-	twoWords  = regexp.MustCompile(`\pL{3} \pL{2}|\pL{2} \pL{3}`)
-)
+var twoWords = regexp.MustCompile(`\pL{3} \pL{2}|\pL{2} \pL{3}`)
 
-func isProse(answer string) bool {
-	return !strings.Contains(answer, `\`) && twoWords.MatchString(answer)
+// isMaths tells a number or a formula from prose.
+func isMaths(answer string) bool {
+	return strings.Contains(answer, `\`) || strings.ContainsAny(answer, "0123456789") && !twoWords.MatchString(answer)
 }
 
 // ownFormat reads a user's file: a chat, or a prompt, or a context with a question.

@@ -77,7 +77,7 @@ func TestOtherFilesOfTheSameKinds(t *testing.T) {
 		name, settings, file string
 		want                 []string // parts of the items' JSON
 	}{
-		{"a contest with no solutions", "", "ID,Problem,Answer\n1,Add.,070\n", []string{`"scorer":"boxed"`}},
+		{"a contest with no solutions", "", "ID,Problem,Answer\n1,Add.,070\n2,Solve.,no solution\n3,Halve.,1/2\n", []string{`"scorer":"boxed"`}},
 		{"tickets are no maths", "", "problem,answer\nNo sound,Turn it up to 11\n", []string{`"scorer":"contains"`}},
 		{"RULER's questions", "", `{"input": "Answer the question based on the given documents. Who?", "outputs": ["Ann", "A."], "answer_prefix": " Answer:"}`,
 			[]string{`"scorer":"ruler_qa"`, `"prefix":" Answer:"`}},
