@@ -38,7 +38,7 @@ var mayImport = map[string][]string{
 	"wasm":                 {"engine/experiment", "engine/study/report", "internal/recording", "server/protocol", "notebooks"},
 	"web":                  {},
 	"scripts":              {},
-	"bench":                {"engine/bench", "engine/experiment", "server/client", "server/protocol"},
+	"bench":                {"engine", "engine/bench", "engine/experiment", "server/client", "server/protocol"},
 	"findings":             {"engine/certify", "engine/study/"},
 	"cmd":                  {"engine/", "gpu/", "internal/", "server/", "notebooks/", "web", "studies"},
 

@@ -35,52 +35,76 @@ func (u unit) format(v float64) string {
 	return fmt.Sprintf("%.0f %s", v, u)
 }
 
-// sample is one measurement, with its share of the machine's limit if that is known.
-type sample struct{ value, share float64 }
+// A side is the contestants of which only the best counts, such as a peer's 16-bit settings.
+type side int
+
+const (
+	ours16 side = iota
+	oursQ8
+	rival16
+	rivalQ8
+)
 
 // contestant is a program in one setting.
 type contestant struct {
+	side    side
 	name    string
-	measure func() (sample, error)
+	measure func() (float64, error)
 }
 
-type result struct {
-	ours sample
-	// rival is the best of the rivals, if there is any, and theirs its figure.
-	rival  string
-	theirs float64
+// entry is a contestant's figures, one for each round.
+type entry struct {
+	contestant
+	values []float64
 }
 
-// hopeless is how far behind the best setting of a peer another may be, after two
-// rounds, and still be run again.
+// hopeless is how far behind the best of its side a setting may be, and still be run again.
 const hopeless = 1.25
 
-// contest runs the contestants in turn, so that a change in the machine's pace
-// falls on all of them, and takes medians.
-func contest(ours contestant, rivals []contestant, u unit, rounds int) (r result, _ error) {
-	values, shares := map[string][]float64{}, []float64{}
-	for round := range rounds {
-		for i, c := range append([]contestant{ours}, rivals...) {
-			if i > 0 && round > 1 && u.lead(r.theirs, median(values[c.name])) > hopeless {
-				continue
-			}
-			s, err := c.measure()
+// contest runs the contestants in turn, so that a change in the machine's pace falls on
+// all of them. Every other round goes backwards, so that none is always first.
+func contest(contestants []contestant, u unit, rounds int) ([]*entry, error) {
+	var entries []*entry
+	for _, c := range contestants {
+		entries = append(entries, &entry{contestant: c})
+	}
+	for range rounds {
+		for _, e := range entries {
+			value, err := e.measure()
 			if err != nil {
-				return r, fmt.Errorf("%s: %w", c.name, err)
+				return nil, fmt.Errorf("%s: %w", e.name, err)
 			}
-			log.Printf("  %s: %s", c.name, u.format(s.value))
-			if values[c.name] = append(values[c.name], s.value); i == 0 {
-				shares = append(shares, s.share)
-			}
+			log.Printf("  %s: %s", e.name, u.format(value))
+			e.values = append(e.values, value)
 		}
-		for i, c := range rivals {
-			if m := median(values[c.name]); i == 0 || u.lead(m, r.theirs) > 1 {
-				r.rival, r.theirs = c.name, m
-			}
+		all := slices.Clone(entries)
+		entries = slices.DeleteFunc(entries, func(e *entry) bool {
+			return u.lead(median(best(all, u, e.side).values), median(e.values)) > hopeless
+		})
+		slices.Reverse(entries)
+	}
+	return entries, nil
+}
+
+// best is the entry of some sides with the best median, or nil.
+func best(entries []*entry, u unit, sides ...side) (found *entry) {
+	for _, e := range entries {
+		if slices.Contains(sides, e.side) && (found == nil || u.lead(median(e.values), median(found.values)) > 1) {
+			found = e
 		}
 	}
-	r.ours = sample{median(values[ours.name]), median(shares)}
-	return r, nil
+	return found
+}
+
+// spread is the median and the range of a ratio that is taken within each round.
+type spread struct{ median, least, most float64 }
+
+func (u unit) leads(a, b *entry) spread {
+	leads := make([]float64, len(a.values))
+	for round := range leads {
+		leads[round] = u.lead(a.values[round], b.values[round])
+	}
+	return spread{median(leads), slices.Min(leads), slices.Max(leads)}
 }
 
 func median(values []float64) float64 {

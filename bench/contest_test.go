@@ -5,28 +5,26 @@ import (
 	"testing"
 )
 
-func TestContestAlternatesAndTakesTheBestRival(t *testing.T) {
+func TestContestAlternatesAndTakesRatiosWithinRounds(t *testing.T) {
 	var order string
-	scripted := func(name string, values ...float64) contestant {
-		return contestant{name, func() (sample, error) {
+	scripted := func(s side, name string, values ...float64) contestant {
+		return contestant{s, name, func() (float64, error) {
 			order += name
-			return sample{values[strings.Count(order, name)-1], 0.5}, nil
+			return values[strings.Count(order, name)-1], nil
 		}}
 	}
-	got, err := contest(scripted("k", 2, 90, 3), []contestant{scripted("a", 5, 7, 8), scripted("b", 20, 20), scripted("c", 7, 6, 4)}, seconds, 3)
-	if want := (result{sample{3, 0.5}, "c", 6}); err != nil || got != want || order != "kabckabckac" {
-		t.Errorf("got %+v and %v in the order %s, want %+v", got, err, order, want)
+	entries, err := contest([]contestant{
+		scripted(oursQ8, "k", 2, 20, 3), scripted(rival16, "a", 8, 60, 9), scripted(rival16, "b", 20), scripted(rivalQ8, "c", 4, 30, 9),
+	}, seconds, 3)
+	if err != nil || order != "kabccakkac" {
+		t.Fatalf("got %v in the order %s", err, order)
 	}
-}
-
-func TestVerdicts(t *testing.T) {
-	r := result{sample{2, 0.5}, "peer", 3}
-	for want, got := range map[string]string{
-		"| x | 2.00 s | 50% | peer | 3.00 s | 1.50 | 1.5: met |":                      row{title: "x", unit: seconds, target: 1.5}.format(r),
-		"| x | 2.00 tokens/s | 50% | peer | 3.00 tokens/s | 0.67 | 1.5: **missed** |": row{title: "x", unit: tokensPerSecond, target: 1.5}.format(r),
-		"| x | 2.00 s |  | no peer given | | | |":                                     row{title: "x", unit: seconds}.format(result{ours: sample{value: 2}}),
+	for want, l := range map[string]line{
+		"| x | k | 3.00 s | a | 9.00 s | 3.00 (3.00 to 4.00) | 3: met |":          {oursQ8, []side{rival16}, 3},
+		"| x | k | 3.00 s | c | 9.00 s | 2.00 (1.50 to 3.00) | 2.5: **missed** |": {oursQ8, []side{rivalQ8}, 2.5},
+		"| x | k | 3.00 s | no peer given | | | |":                                {oursQ8, []side{ours16}, 1},
 	} {
-		if got != want {
+		if got := (row{title: "x", unit: seconds}).format(l, entries); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}

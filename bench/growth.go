@@ -22,7 +22,7 @@ func (a *arena) printGrowth(out io.Writer) error {
 				budget := fmt.Sprint(256 - size.lanes/2 + lane)
 				spec.Policies = append(spec.Policies, experiment.Policy{Name: "h2o"}.With("budget", budget))
 			}
-			r, err := a.runSpec(spec)
+			r, err := a.runSpec(ours16, spec)
 			if err != nil {
 				return err
 			}

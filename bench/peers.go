@@ -1,36 +1,52 @@
 package main
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-var formats = []string{"f16", "bf16", "f32"}
+var (
+	formats = []string{"q8_0", "f16", "bf16", "f32"}
+	flashes = []string{"on", "off"}
+)
 
 // chosen leaves those of a peer's formats that were asked for.
 func (a *arena) chosen(offered ...string) []string {
 	return slices.DeleteFunc(offered, func(f string) bool { return !slices.Contains(strings.Split(a.formats, ","), f) })
 }
 
-// llamaSettings offers llama.cpp in both 16-bit formats, with flash attention and
-// without. The arguments that measure gets choose the setting and the threads.
+// gguf writes the model's weights for llama.cpp, unless an earlier run has.
+func (a *arena) gguf(format string) (path string, _ error) {
+	path = a.path(format + ".gguf")
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	if _, err := a.execute(nil, nil, a.python, "bench/peers/write_gguf.py", a.folder, format, path+".part"); err != nil {
+		return "", err
+	}
+	return path, os.Rename(path+".part", path)
+}
+
+// llamaSettings offers llama.cpp in each format, with flash attention and without. The
+// arguments that measure gets choose the setting and the threads.
 func (a *arena) llamaSettings(measure func(args ...any) (float64, error)) (settings []contestant) {
 	if a.llamaCpp == "" {
 		return nil
 	}
-	for _, format := range a.chosen("f16", "bf16") {
-		write := func(path string) error {
-			_, err := a.execute(nil, nil, a.python, "bench/write_gguf.py", a.configPath(), format, path)
-			return err
+	for _, format := range a.chosen("q8_0", "f16", "bf16") {
+		s := rival16
+		if format == "q8_0" {
+			s = rivalQ8
 		}
-		for _, flash := range []string{"on", "off"} {
-			settings = append(settings, contestant{"llama.cpp, " + format + ", flash " + flash, func() (sample, error) {
-				if err := a.keep(format+".gguf", write); err != nil {
-					return sample{}, err
+		for flash := range strings.SplitSeq(a.flash, ",") {
+			settings = append(settings, contestant{s, "llama.cpp " + format + ", flash " + flash, func() (float64, error) {
+				path, err := a.gguf(format)
+				if err != nil {
+					return 0, err
 				}
-				value, err := measure("-m", a.path(format+".gguf"), "-fa", flash, "-t", a.threads)
-				return sample{value: value}, err
+				return measure("-m", path, "-fa", flash, "-t", a.threads)
 			}})
 		}
 	}
@@ -42,18 +58,19 @@ func (a *arena) llamaBench(depth, prompt, steps int) []contestant {
 		var out struct {
 			Speed float64 `json:"avg_ts"`
 		}
-		args = append(args, "-d", depth, "-p", prompt, "-n", steps, "-r", 1, "-o", "jsonl")
+		args = append(args, "-d", depth, "-p", prompt, "-n", steps, "-r", 1, "--no-warmup", "-o", "jsonl")
 		_, err := a.execute(&out, nil, filepath.Join(a.llamaCpp, "llama-bench"), args...)
 		return out.Speed, err
 	})
 }
 
-func (a *arena) llamaBatch(lanes, prompt, steps int) []contestant {
+// llamaBatch reads one prompt and copies its entries to each lane, which is not timed.
+func (a *arena) llamaBatch(lanes, prompt int) []contestant {
 	return a.llamaSettings(func(args ...any) (float64, error) {
 		var out struct {
 			Speed float64 `json:"speed_tg"`
 		}
-		args = append(args, "-npl", lanes, "-npp", prompt, "-ntg", steps, "-c", lanes*(prompt+steps), "--output-format", "jsonl")
+		args = append(args, "-npl", lanes, "-npp", prompt, "-pps", "-ntg", a.steps, "-c", lanes*(prompt+a.steps+1), "--output-format", "jsonl")
 		_, err := a.execute(&out, nil, filepath.Join(a.llamaCpp, "llama-batched-bench"), args...)
 		return out.Speed, err
 	})
@@ -67,15 +84,16 @@ func (a *arena) llamaFirstToken(prompt int) []contestant {
 	})
 }
 
-// kvpress offers both number formats, as the faster depends on the processor.
+// kvpress offers both number formats, as the faster depends on the processor. Its target
+// is for the default model: on the other, one timing would take an hour.
 func (a *arena) kvpress() (settings []contestant) {
-	if a.python == "" || a.command(a.python, "-c", "import importlib.metadata as m; m.version('kvpress')").Run() != nil {
+	if a.python == "" || a.name != "default" || a.command(a.python, "-c", "import importlib.metadata as m; m.version('kvpress')").Run() != nil {
 		return nil
 	}
 	for _, format := range a.chosen("f32", "bf16") {
-		settings = append(settings, contestant{"kvpress, " + format, func() (s sample, err error) {
-			_, err = a.execute(&s.value, nil, a.python, "bench/kvpress_comparison.py", a.configPath(), format, a.threads)
-			return s, err
+		settings = append(settings, contestant{rival16, "kvpress " + format, func() (elapsed float64, err error) {
+			_, err = a.execute(&elapsed, nil, a.python, "bench/peers/kvpress_comparison.py", filepath.Join(a.folder, "config.json"), format, a.threads)
+			return elapsed, err
 		}})
 	}
 	return settings

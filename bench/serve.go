@@ -16,28 +16,27 @@ import (
 // served times a spec from its request to its last frame, on a new server each
 // time, since a server replays what it has run before.
 func (a *arena) served(spec experiment.Spec) contestant {
-	return contestant{"kvlab serve", func() (_ sample, err error) {
+	return contestant{ours16, names[ours16], func() (_ float64, err error) {
 		data, err := os.MkdirTemp("", "kvlab-bench")
 		if err != nil {
-			return sample{}, err
+			return 0, err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(data)) }()
 		cmd := a.command(a.kvlab, "serve", "--addr", "127.0.0.1:0", "--data", data, "--model", a.model,
 			"--device", "cpu", "--threads", a.threads)
 		stdout, err := cmd.StdoutPipe()
 		if err != nil {
-			return sample{}, err
+			return 0, err
 		}
 		if err := cmd.Start(); err != nil {
-			return sample{}, err
+			return 0, err
 		}
 		defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }() // Its data is thrown away.
 		line, err := bufio.NewReader(stdout).ReadString('\n')
 		if err != nil {
-			return sample{}, fmt.Errorf("%s printed no address: %w", cmd, err)
+			return 0, fmt.Errorf("%s printed no address: %w", cmd, err)
 		}
-		value, err := a.follow(regexp.MustCompile(`http://\S+`).FindString(line), spec)
-		return sample{value: value}, err
+		return a.follow(regexp.MustCompile(`http://\S+`).FindString(line), spec)
 	}}
 }
 

@@ -41,6 +41,7 @@ downloaded. Figures are medians over the rounds. Other busy programs lower them.
 	flags.StringVar(&f.Model, "model", "", "hub id or folder of a model to time")
 	flags.StringSliceVar(&f.Work, "work", []string{"decode", "decode-8", "prefill-512"},
 		"what to time: all, or any of "+strings.Join(bench.Works(), ", "))
+	flags.IntVar(&f.Steps, "steps", 64, "decode steps in one timing")
 	flags.IntVar(&f.Rounds, "rounds", 3, "how often to time each")
 	flags.BoolVar(&f.json, "json", false, "print one JSON object")
 	flags.BoolVar(&f.check, "check", false, "exit with status 3 if a target is missed")
@@ -87,6 +88,9 @@ func checkGates(gates []bench.Gate) error {
 func printBench(out io.Writer, r *bench.Report) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "model\t%s\ndevice\t%s\n", printable(r.Model), r.Device)
+	if r.Weights != "" {
+		fmt.Fprintf(w, "weights\t%s\n", r.Weights)
+	}
 	if r.FLOPS > 0 {
 		fmt.Fprintf(w, "limits\t%.1f GB/s from memory, %.0f GFLOP/s in f32\n", r.BytesPerSecond/1e9, r.FLOPS/1e9)
 	}

@@ -4,6 +4,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -29,6 +30,8 @@ type Options struct {
 	Weights string
 	// Work has names from Works.
 	Work []string
+	// Steps is how many steps a work of decoding alone times. 0 means 64.
+	Steps int
 	// Rounds is how often each is timed, in turn with the others.
 	Rounds int
 	// Progress, if not nil, hears of loading, and of each timing as the phase "bench".
@@ -41,6 +44,8 @@ type Report struct {
 	Version int    `json:"version"`
 	Device  string `json:"device"`
 	Model   string `json:"model"`
+	// Weights is "q8" for 8-bit weights.
+	Weights string `json:"weights,omitempty"`
 	Rounds  int    `json:"rounds"`
 	// BytesPerSecond and FLOPS are the CPU's limits, and 0 for another device.
 	BytesPerSecond float64 `json:"bytes_per_second"`
@@ -57,8 +62,8 @@ type Row struct {
 	Seconds     float64 `json:"seconds"`
 	// TokensPerSecond counts over all lanes.
 	TokensPerSecond float64 `json:"tokens_per_second"`
-	// Share is the part of the limit reached, taking weights and cache as 16 bits a
-	// value. Bound names that limit, "memory" or "arithmetic", if there is one.
+	// Share is the part of the limit reached, taking the cache, and weights other than q8,
+	// as 16 bits a value. Bound names that limit, "memory" or "arithmetic", if there is one.
 	Share float64 `json:"share"`
 	Bound string  `json:"bound,omitempty"`
 }
@@ -103,7 +108,7 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 		return nil, err
 	}
 	report := summarise(m.Config(), chosen, rounds)
-	report.Device, report.Model = m.Device(), name
+	report.Device, report.Model, report.Weights = m.Device(), name, o.Weights
 	return report, nil
 }
 
@@ -111,12 +116,28 @@ func choose(o Options) (chosen []work, _ error) {
 	if o.Rounds < 1 || len(o.Work) == 0 {
 		return nil, experiment.Invalidf("%d rounds of %d kinds of work time nothing; give at least one of each", o.Rounds, len(o.Work))
 	}
+	if o.Steps < 0 {
+		return nil, experiment.Invalidf("%d steps time nothing; give at least one", o.Steps)
+	}
 	for _, name := range o.Work {
 		if !slices.Contains(Works(), name) {
 			return nil, experiment.Unknown("work", name, Works())
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(works), func(w work) bool { return !slices.Contains(o.Work, w.name) }), nil
+	for _, w := range works {
+		if !slices.Contains(o.Work, w.name) {
+			continue
+		}
+		if !w.prefill {
+			w.steps = cmp.Or(o.Steps, w.steps)
+		}
+		w.q8 = o.Weights != ""
+		if w.q8 {
+			w.gate, w.base = Gate{}, "" // The gates are for the checkpoint's own weights.
+		}
+		chosen = append(chosen, w)
+	}
+	return chosen, nil
 }
 
 func load(ctx context.Context, o Options) (m *engine.Model, name string, err error) {
@@ -133,8 +154,8 @@ func load(ctx context.Context, o Options) (m *engine.Model, name string, err err
 }
 
 func timeRounds(ctx context.Context, m *engine.Model, chosen []work, o Options) ([]round, error) {
-	// The first pass also pays for its scratch memory.
-	if _, err := (work{prompt: 256, steps: 2}).time(ctx, m); err != nil {
+	// The first pass also pays for starting up.
+	if _, err := (work{prompt: 16, steps: 2}).time(ctx, m); err != nil {
 		return nil, err
 	}
 	var gauge *gauge

@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"bytes"
 	"math"
+	"strings"
 	"testing"
 
 	"kvlab/engine"
@@ -17,14 +19,14 @@ func TestEveryWorkIsValid(t *testing.T) {
 }
 
 // The engine runs equal lanes as one, which would flatter the timing.
-func TestEightLanesDiffer(t *testing.T) {
+func TestLanesDiffer(t *testing.T) {
 	m, err := engine.Load(t.Context(), "../../testdata/reference/qwen3", engine.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer m.Close()
 	for _, w := range works {
-		if len(w.policies) != 8 {
+		if len(w.policies) < 2 {
 			continue
 		}
 		w.steps = 2
@@ -36,7 +38,7 @@ func TestEightLanesDiffer(t *testing.T) {
 		for _, lane := range result.Lanes {
 			kept[lane.KeptDigest] = true
 		}
-		if len(kept) != 8 {
+		if len(kept) != len(w.policies) {
 			t.Errorf("%s has %d different lanes", w.name, len(kept))
 		}
 	}
@@ -72,6 +74,22 @@ func TestSummary(t *testing.T) {
 		if !(math.Abs(got.Value/want[i].Value-1) < 0.002) || got.Met != want[i].Met {
 			t.Errorf("got %+v, want %+v", got, want[i])
 		}
+	}
+}
+
+func TestMeasureLoss(t *testing.T) {
+	var reference bytes.Buffer
+	prompts := []experiment.Spec{{Tokens: []int{5, 6, 7}}, {Tokens: []int{8}}}
+	loss, err := MeasureLoss(t.Context(), LossOptions{Model: "../../testdata/reference/qwen3", Prompts: prompts, Tokens: 20, Reference: &reference})
+	if err != nil || loss.Tokens < 20 || !(loss.KL > 1e-6 && loss.KL < 0.1 && loss.Floor > 0 && loss.Floor < 0.1) {
+		t.Errorf("got %+v and %v", loss, err)
+	}
+	if want := "\x00\x00\x00\x00\x03\x00\x00\x00\x05\x00\x00\x00"; !strings.HasPrefix(reference.String(), want) {
+		t.Errorf("the reference begins with %.12q, want %q", reference.String(), want)
+	}
+	// A fair coin against one that shows heads three times in four.
+	if got, want := divergence([]float32{2, 2}, []float32{float32(math.Log(3)), 0}), math.Log(4.0/3)/2; !(math.Abs(got-want) < 1e-7) {
+		t.Errorf("the divergence is %v, want %v", got, want)
 	}
 }
 

@@ -21,8 +21,8 @@ type work struct {
 	name, description string
 	prompt, steps     int
 	// policies is nil for the full cache alone. Any other policy keeps held entries while decoding.
-	policies        []experiment.Policy
-	prefill, decode bool
+	policies            []experiment.Policy
+	prefill, decode, q8 bool
 	// gate bounds the time over that of the work named base, or else the share of the limit.
 	gate Gate
 	base string
@@ -38,6 +38,7 @@ var works = []work{
 		name: "decode-8", description: "eight lanes of 256 entries", prompt: 2 * held, steps: decodeSteps, decode: true,
 		policies: distinctLanes(8), base: "decode", gate: Gate{Description: "eight lanes' time over one's", Target: 3},
 	},
+	{name: "decode-32", description: "32 lanes of 256 entries", prompt: 2 * held, steps: decodeSteps, decode: true, policies: distinctLanes(32)},
 	{
 		name: "decode-evicted", description: "h2o at 256 after 8,000 tokens", prompt: 8000, steps: decodeSteps, decode: true,
 		policies: []experiment.Policy{policy("h2o", held)},
@@ -48,6 +49,7 @@ var works = []work{
 		gate: Gate{Description: "prefill's share of the limit", Target: 0.5},
 	},
 	{name: "prefill-2048", description: "2,048 tokens", prompt: 2048, prefill: true},
+	{name: "prefill-4096", description: "4,096 tokens", prompt: 4096, prefill: true},
 	{
 		name: "prefill-h2o", description: "2,048 tokens, summing attention", prompt: 2048, steps: 1, prefill: true,
 		policies: []experiment.Policy{policy("h2o", held)},
@@ -87,7 +89,7 @@ func oneShot(name string, budget int) experiment.Policy {
 // distinctLanes evict differently, since equal lanes would share their work and pages.
 func distinctLanes(n int) (lanes []experiment.Policy) {
 	for i := range n {
-		lanes = append(lanes, oneShot("random", held+i))
+		lanes = append(lanes, oneShot("random", held-n/2+i))
 	}
 	return lanes
 }
@@ -140,6 +142,11 @@ func (w work) least(c backend.Config, l limits) (seconds float64, bound string) 
 	weights, output := weightCount(c), float64(c.Hidden*c.Vocab)
 	entryFLOPs := float64(4 * c.Layers * c.Heads * c.HeadSize)
 	entryBytes := float64(c.Layers * c.KVHeads * backend.F16.EntryBytes(c.HeadSize))
+	weightBytes, weightFLOPs := 2*weights, 2.0
+	if w.q8 {
+		// A group has a scale, and a register holds four times as many codes as floats.
+		weightBytes, weightFLOPs = weights*(backend.Q8Group+2)/backend.Q8Group, 2.0/4
+	}
 	var memory, arithmetic float64
 	pass := func(bytes, flops float64) {
 		if bytes/l.bandwidth > flops/l.flops {
@@ -152,11 +159,11 @@ func (w work) least(c backend.Config, l limits) (seconds float64, bound string) 
 		// Beyond its keys and values, the last layer's work matters for the last token alone.
 		spared := float64(c.Hidden * (c.Heads*c.HeadSize + 3*c.FFN))
 		attention := entryFLOPs * n * (n + 1) / 2 * (1 - 1/float64(c.Layers))
-		pass(2*weights, 2*n*(weights-output-spared)+2*(output+spared)+attention)
+		pass(weightBytes, weightFLOPs*(n*(weights-output-spared)+output+spared)+attention)
 	}
 	if w.decode {
 		lanes, entries := w.meanEntries()
-		pass(float64(w.steps)*(2*weights+entries*entryBytes), float64(w.steps)*(2*weights*lanes+entries*entryFLOPs))
+		pass(float64(w.steps)*(weightBytes+entries*entryBytes), float64(w.steps)*(weightFLOPs*weights*lanes+entries*entryFLOPs))
 	}
 	if memory > arithmetic {
 		return memory + arithmetic, "memory"
