@@ -39,7 +39,11 @@ type group struct {
 }
 
 // span is a task: some new slots of a group, or one block of its slots to attend to.
-type span struct{ group, from, to int }
+type span struct {
+	group, from, to int
+	// Other groups may follow with the same block, whose first pages are shared.
+	followers, lastFollower, shared int
+}
 
 // mass says how a row of scores was exponentiated.
 type mass struct{ top, total float32 }
@@ -99,7 +103,7 @@ func (m *model) planStores() {
 				g := &p.groups[index]
 				start := (g.held/storeSlots + piece) * storeSlots
 				if start < g.slots && !g.storesItself {
-					p.spans = append(p.spans, span{index, max(start, g.held), min(start+storeSlots, g.slots)})
+					p.spans = append(p.spans, span{group: index, from: max(start, g.held), to: min(start+storeSlots, g.slots)})
 				}
 			}
 		}
@@ -109,7 +113,8 @@ func (m *model) planStores() {
 // planSpans lists a group's spans in order, which is how Sum takes them.
 func (m *model) planSpans() {
 	p := &m.pass
-	p.spans = p.spans[:0]
+	p.spans, p.company = p.spans[:0], p.company[:0]
+	clear(p.leaders)
 	for i := range p.groups {
 		g := &p.groups[i]
 		from, size := g.held, m.tileTokens()
@@ -117,12 +122,15 @@ func (m *model) planSpans() {
 		case m.isSparse(g):
 			from, size = 0, g.slots
 		case s.Step != 0:
-			from, size = 0, blockSlots
+			for from := 0; from < g.slots; from += blockSlots {
+				m.planBlock(i, from, min(from+blockSlots, g.slots))
+			}
+			continue
 		case p.layer == m.Layers-1 && !s.Cache.Signals.Sum:
 			from = g.slots - 1 // Nothing reads the other tokens' attention.
 		}
 		for ; from < g.slots; from += size {
-			p.spans = append(p.spans, span{i, from, min(from+size, g.slots)})
+			p.spans = append(p.spans, span{group: i, from: from, to: min(from+size, g.slots)})
 		}
 	}
 }
@@ -180,6 +188,9 @@ func (w *worker) attendSpans(int) {
 		case w.isSparse(g):
 			w.attendSparsely(g)
 			span = p.claimSpan()
+		case span.followers > 0:
+			w.attendTogether(span)
+			span = p.claimSpan()
 		default:
 			span = w.attendBlock(g, span.from, span.to)
 		}
@@ -201,7 +212,7 @@ func (w *worker) upcoming(next *span) [][]byte {
 	}
 	g := &w.pass.groups[next.group]
 	if s := &w.pass.segments[g.segment]; s.Step != 0 && s.Cache.Type <= backend.F16 {
-		for _, page := range s.Cache.Heads[w.head(g)].Pages[next.from/pageSize : ceilDiv(next.to, pageSize)] {
+		for _, page := range w.pagesOf(g, next.from, next.to) {
 			w.next = append(w.next, w.pools[s.Cache.Type].bytes(page))
 		}
 	}
@@ -278,8 +289,8 @@ func accumulate(dst, x []float32, weight float32, i int) {
 	}
 }
 
-// attendBlock attends from a decode step's token to some slots. Whoever ends a
-// group's last block merges them all. It claims the next span early, to prefetch it.
+// attendBlock attends from a decode step's token to some slots. It claims the next
+// span early, to prefetch it.
 func (w *worker) attendBlock(g *group, from, to int) (next *span) {
 	s := &w.pass.segments[g.segment]
 	if g.storesItself {
@@ -288,29 +299,44 @@ func (w *worker) attendBlock(g *group, from, to int) (next *span) {
 		w.scores.Data, w.blended.Data = grow(w.scores.Data, len(g.weights.Data)), grow(w.blended.Data, len(g.partials.Data))
 		g.weights.Data, g.partials.Data = w.scores.Data, w.blended.Data
 	}
-	pages := s.Cache.Heads[w.head(g)].Pages[from/pageSize : ceilDiv(to, pageSize)]
+	pages := w.pagesOf(g, from, to)
 	queries := kernel.Rows{Data: w.pass.qkv[0].Row(s.first)[g.kv*w.group*w.HeadSize:], Count: w.group, Stride: w.HeadSize}
 	weights := g.weights.From(from)
-	partials := g.partials.Slice(from/blockSlots*w.group, (from/blockSlots+1)*w.group)
+	partials := w.partialsOf(g, from)
 
 	view := w.view(s.Cache.Type, pages, true)
 	w.tile.Scores(weights, queries, view)
-	w.applyWindow(g.weights, g, g.slots-1, from, to)
-	for h := range w.group {
-		mass := exponentiate(g.weights.Row(h)[from:], to-from, to-from)
-		tail := partials.Row(h)[kernel.Padded(w.HeadSize):]
-		tail[0], tail[1] = mass.top, mass.total
-	}
+	w.weigh(g, from, to)
 	next = w.pass.claimSpan()
-	if s.Cache.Type > backend.F16 {
+	if !w.readsInPlace(s.Cache.Type) {
 		view = w.view(s.Cache.Type, pages, false)
 	}
 	view.Next = w.upcoming(next)
 	w.tile.Blend(partials, weights, view, to-from, false)
-	if blocks := ceilDiv(g.slots, blockSlots); g.progress.Add(1) == int64(blocks) {
+	w.finishBlock(g)
+	return next
+}
+
+func (m *model) partialsOf(g *group, from int) kernel.Rows {
+	return g.partials.Slice(from/blockSlots*m.group, (from/blockSlots+1)*m.group)
+}
+
+// weigh turns a block's scores into unnormalised weights, and keeps their mass.
+func (w *worker) weigh(g *group, from, to int) {
+	w.applyWindow(g.weights, g, g.slots-1, from, to)
+	for h := range w.group {
+		mass := exponentiate(g.weights.Row(h)[from:], to-from, to-from)
+		tail := w.partialsOf(g, from).Row(h)[kernel.Padded(w.HeadSize):]
+		tail[0], tail[1] = mass.top, mass.total
+	}
+}
+
+// finishBlock has whoever ends a group's last block merge them all.
+func (w *worker) finishBlock(g *group) {
+	blocks := ceilDiv(g.slots, blockSlots)
+	if g.progress.Add(1) == int64(blocks) {
 		w.merge(g, blocks)
 	}
-	return next
 }
 
 // merge brings a group's blocks to one scale and adds them in order.

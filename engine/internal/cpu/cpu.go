@@ -63,6 +63,7 @@ func (d device) Load(w *backend.Weights) (backend.Model, error) {
 	for t := range m.pools {
 		m.pools[t].pageBytes = backend.PageSize * backend.Type(t).EntryBytes(m.HeadSize)
 	}
+	m.pass.leaders = map[opening]int{}
 	m.team = newTeam(m, d.threads)
 	if err := m.loadWeights(w, d.q8); err != nil {
 		m.team.stop()

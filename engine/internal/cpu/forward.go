@@ -29,6 +29,9 @@ type pass struct {
 
 	spans  []span
 	groups []group
+	// leaders finds the span that a block may join, and company lists those that have.
+	leaders map[opening]int
+	company []follower
 	// nextSpan hands spans out in order, and arena holds their partial results.
 	nextSpan atomic.Int64
 	arena    []float32
@@ -41,6 +44,8 @@ type segment struct {
 	// first is the row of the first token, and logitRow that of the prediction.
 	first, logitRow int
 	prediction      prediction
+	// compared says that another segment asks for its KL from this one.
+	compared bool
 }
 
 // row says which token of which segment a row holds.
@@ -56,6 +61,7 @@ type scratch struct {
 	operand           kernel.Operand
 	readyFor          int
 	normed            []float32
+	groups            []*group
 	masses            []mass
 	list, next        [][]byte
 	halves            []uint16
@@ -128,11 +134,17 @@ func (m *model) begin(segments []backend.Segment) {
 	for i := range segments {
 		s := &p.segments[i]
 		s.Segment, s.state, s.first = &segments[i], m.stateOf(segments[i].Cache), len(p.rows)
+		s.compared = false
 		for head, h := range s.Cache.Heads {
 			s.heads[head].extend(s.Cache.Signals, len(h.Positions)-len(s.Tokens), len(h.Positions))
 		}
 		for token := range s.Tokens {
 			p.rows = append(p.rows, row{i, token})
+		}
+	}
+	for i := range segments {
+		if predict := segments[i].Predict; predict != nil && predict.Against >= 0 {
+			p.segments[predict.Against].compared = true
 		}
 	}
 	n := len(p.rows)

@@ -10,7 +10,7 @@ import (
 const (
 	pageSize = backend.PageSize
 	// scaleGroup is the number of quantised values that share a scale.
-	scaleGroup = 32
+	scaleGroup = kernel.ScaleGroup
 )
 
 // A page is two planes, laid out as kernel.Pages says: values by [slot][dimension],
@@ -198,20 +198,29 @@ func (p plane) copySlot(to int, src plane, from int) {
 	}
 }
 
-// view readies the keys or the values of some pages for the kernels, which read
-// quantised ones from a decoded copy. The result lasts until the next call.
+var pageFormats = [...]kernel.Format{backend.F32: kernel.F32, backend.F16: kernel.F16, backend.Q8: kernel.Q8, backend.Q4: kernel.Q4}
+
+// readsInPlace says whether the kernels can read a type's pages as they lie.
+func (m *model) readsInPlace(t backend.Type) bool {
+	return t <= backend.F16 || t <= backend.Q4 && m.HeadSize%scaleGroup == 0 && kernel.ReadsCodes()
+}
+
+// view readies the keys or the values of some pages for the kernels. The result lasts
+// until the next call.
 func (w *worker) view(t backend.Type, pages []backend.Page, keys bool) kernel.Pages {
+	if !w.readsInPlace(t) {
+		return w.widened(t, pages, keys)
+	}
 	w.list = grow(w.list, len(pages))
-	view := kernel.Pages{Format: kernel.F32, Size: w.HeadSize, List: w.list}
-	if t == backend.F16 {
-		view.Format = kernel.F16
+	for i, page := range pages {
+		w.list[i] = w.pools[t].bytes(page)
 	}
-	if t <= backend.F16 {
-		for i, page := range pages {
-			w.list[i] = w.pools[t].bytes(page)
-		}
-		return view
-	}
+	return kernel.Pages{Format: pageFormats[t], Size: w.HeadSize, List: w.list}
+}
+
+// widened is a view of a decoded copy.
+func (w *worker) widened(t backend.Type, pages []backend.Page, keys bool) kernel.Pages {
+	w.list = grow(w.list, len(pages))
 	n := pageSize * w.HeadSize
 	w.decoded = grow(w.decoded, (len(pages)+1)*n)
 	for i, page := range pages {
@@ -224,5 +233,5 @@ func (w *worker) view(t backend.Type, pages []backend.Page, keys bool) kernel.Pa
 			w.widen(copied[:n], values)
 		}
 	}
-	return view
+	return kernel.Pages{Format: kernel.F32, Size: w.HeadSize, List: w.list}
 }

@@ -17,6 +17,8 @@ type prediction struct {
 	top             float32
 	logTotal        float64
 	lost, attention []float32
+	// weights is the unnormalised softmax of a segment that others are compared with.
+	weights []float32
 }
 
 func (p *prediction) logprob(logit float32) float32 {
@@ -32,8 +34,12 @@ func (w *worker) predict(r int) {
 
 	out.Top = likeliest(logits)
 	p.top = out.Top[0].Logprob
-	w.spare = grow(w.spare, len(logits))
-	p.logTotal = math.Log(exponentials(w.spare, logits, p.top))
+	weights := &w.spare
+	if s.compared {
+		weights = &p.weights
+	}
+	*weights = grow(*weights, len(logits))
+	p.logTotal = math.Log(exponentials(*weights, logits, p.top))
 	for i := range out.Top {
 		out.Top[i].Logprob = p.logprob(out.Top[i].Logprob)
 	}
@@ -124,13 +130,12 @@ func (w *worker) compare(r int) {
 
 // divergence is KL(a ‖ b): the mean under a of the logits' difference, less that of the normalisers.
 func (w *worker) divergence(a, b *segment) float32 {
-	w.spare = grow(w.spare, 2*chunk)
+	w.spare = grow(w.spare, chunk)
 	logits, others := w.logitsOf(a), w.logitsOf(b)
 	var sum float64
 	for from := 0; from < len(logits); from += chunk {
 		part := logits[from:min(from+chunk, len(logits))]
-		weights, gaps := w.spare[:len(part)], w.spare[chunk:][:len(part)]
-		kernel.Exp(weights, part, a.prediction.top)
+		weights, gaps := a.prediction.weights[from:][:len(part)], w.spare[:len(part)]
 		copy(gaps, part)
 		kernel.AddScaled(gaps, others[from:][:len(part)], -1)
 		sum += float64(kernel.Dot(weights, gaps))

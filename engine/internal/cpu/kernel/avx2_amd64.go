@@ -28,6 +28,43 @@ var avx2 = set{
 	spread:        avx2_spread,
 	round:         avx2_round,
 	transpose:     avx2_transpose,
+	coded: codedTable{
+		keysQ8: {
+			avx2_keysQ8_1,
+			avx2_keysQ8_2,
+			avx2_keysQ8_3,
+			avx2_keysQ8_4,
+			avx2_keysQ8_5,
+		},
+		keysQ4: {
+			avx2_keysQ4_1,
+			avx2_keysQ4_2,
+			avx2_keysQ4_3,
+			avx2_keysQ4_4,
+			avx2_keysQ4_5,
+		},
+		valuesQ8: {
+			avx2_valuesQ8_1,
+			avx2_valuesQ8_2,
+			avx2_valuesQ8_3,
+			avx2_valuesQ8_4,
+			avx2_valuesQ8_5,
+		},
+		valuesQ4Low: {
+			avx2_valuesQ4Low_1,
+			avx2_valuesQ4Low_2,
+			avx2_valuesQ4Low_3,
+			avx2_valuesQ4Low_4,
+			avx2_valuesQ4Low_5,
+		},
+		valuesQ4High: {
+			avx2_valuesQ4High_1,
+			avx2_valuesQ4High_2,
+			avx2_valuesQ4High_3,
+			avx2_valuesQ4High_4,
+			avx2_valuesQ4High_5,
+		},
+	},
 	tiles: tileTable{
 		F32: {
 			1: {
@@ -117,6 +154,31 @@ func avx2_spin(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2_spread(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2_round(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx2_transpose(dst, x, y unsafe.Pointer, n, m int, a float32) float32
+func avx2_keysQ8_1(t *Tile)
+func avx2_keysQ8_2(t *Tile)
+func avx2_keysQ8_3(t *Tile)
+func avx2_keysQ8_4(t *Tile)
+func avx2_keysQ8_5(t *Tile)
+func avx2_keysQ4_1(t *Tile)
+func avx2_keysQ4_2(t *Tile)
+func avx2_keysQ4_3(t *Tile)
+func avx2_keysQ4_4(t *Tile)
+func avx2_keysQ4_5(t *Tile)
+func avx2_valuesQ8_1(t *Tile)
+func avx2_valuesQ8_2(t *Tile)
+func avx2_valuesQ8_3(t *Tile)
+func avx2_valuesQ8_4(t *Tile)
+func avx2_valuesQ8_5(t *Tile)
+func avx2_valuesQ4Low_1(t *Tile)
+func avx2_valuesQ4Low_2(t *Tile)
+func avx2_valuesQ4Low_3(t *Tile)
+func avx2_valuesQ4Low_4(t *Tile)
+func avx2_valuesQ4Low_5(t *Tile)
+func avx2_valuesQ4High_1(t *Tile)
+func avx2_valuesQ4High_2(t *Tile)
+func avx2_valuesQ4High_3(t *Tile)
+func avx2_valuesQ4High_4(t *Tile)
+func avx2_valuesQ4High_5(t *Tile)
 func avx2TileF32_1x1(t *Tile)
 func avx2TileF32_2x1(t *Tile)
 func avx2TileF32_3x1(t *Tile)

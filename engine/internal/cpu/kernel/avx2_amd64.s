@@ -1004,6 +1004,2651 @@ next:
 	VZEROUPPER
 	RET
 
+// func avx2_keysQ8_1(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ8_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 80(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 120(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 128(R8), R8
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DX
+	MOVQ 40(DX), DX
+	ADDQ AX, DX
+	MOVQ t+0(FP), BX
+	MOVQ 48(BX), BX
+	ADDQ AX, BX
+
+group:
+	VCVTPH2PS (BX), Y0
+	VCVTPH2PS 16(BX), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(DX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VPMOVSXBD    16(DX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    24(DX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	ADDQ         $+32, DX
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, BX
+	SUBQ         $+32, SI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ8_2(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ8_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Y0
+	VCVTPH2PS 16(SI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VPMOVSXBD    16(BX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    24(BX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	ADDQ         $+32, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ8_3(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ8_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Y0
+	VCVTPH2PS 16(SI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VPMOVSXBD    16(BX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    24(BX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	ADDQ         $+32, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ8_4(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ8_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Y0
+	VCVTPH2PS 16(DI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VPMOVSXBD    16(SI), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    24(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS 4(BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	ADDQ         $+32, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ8_5(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ8_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	VXORPS  Y13, Y13, Y13
+	VXORPS  Y14, Y14, Y14
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y13
+	VMOVUPS 32(CX), Y14
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Y0
+	VCVTPH2PS 16(DI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VBROADCASTSS (BX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y13
+	VFMADD231PS  Y3, Y4, Y14
+	VPMOVSXBD    16(SI), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    24(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS 4(BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VBROADCASTSS 4(BX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y13
+	VFMADD231PS  Y3, Y4, Y14
+	ADDQ         $+32, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y13, (CX)
+	VMOVUPS      Y14, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ4_1(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ4_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 80(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 120(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 128(R8), R8
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DX
+	MOVQ 40(DX), DX
+	ADDQ AX, DX
+	MOVQ t+0(FP), BX
+	MOVQ 48(BX), BX
+	ADDQ AX, BX
+
+group:
+	VCVTPH2PS (BX), Y0
+	VCVTPH2PS 16(BX), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DX), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(DX), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VPMOVSXBD    (DX), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(DX), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	ADDQ         $+16, DX
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, BX
+	SUBQ         $+32, SI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ4_2(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ4_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Y0
+	VCVTPH2PS 16(SI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VPMOVSXBD    (BX), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	ADDQ         $+16, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ4_3(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ4_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Y0
+	VCVTPH2PS 16(SI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VPMOVSXBD    (BX), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	ADDQ         $+16, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ4_4(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ4_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Y0
+	VCVTPH2PS 16(DI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VPMOVSXBD    (SI), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS 4(BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	ADDQ         $+16, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_keysQ4_5(arguments [8]byte)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·avx2_keysQ4_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	VXORPS  Y13, Y13, Y13
+	VXORPS  Y14, Y14, Y14
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y13
+	VMOVUPS 32(CX), Y14
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Y0
+	VCVTPH2PS 16(DI), Y1
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VBROADCASTSS (BX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y13
+	VFMADD231PS  Y3, Y4, Y14
+	VPMOVSXBD    (SI), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS 4(CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS 4(CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS 4(BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VBROADCASTSS 4(BX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y13
+	VFMADD231PS  Y3, Y4, Y14
+	ADDQ         $+16, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y13, (CX)
+	VMOVUPS      Y14, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ8_1(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ8_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 32(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 72(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+
+run:
+	MOVQ    (SI), AX
+	MOVQ    t+0(FP), DX
+	MOVQ    40(DX), DX
+	ADDQ    AX, DX
+	MOVQ    t+0(FP), BX
+	MOVQ    48(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    DI, AX
+	CMOVQLT DI, AX
+	SUBQ    AX, DI
+
+step:
+	VPBROADCASTW (BX), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (DX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(DX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	ADDQ         R8, DX
+	ADDQ         R9, BX
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, SI
+	SUBQ         $+0, DI
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ8_2(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ8_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (BX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ8_3(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ8_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (BX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ8_4(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ8_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (SI), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ8_5(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ8_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	VXORPS  Y13, Y13, Y13
+	VXORPS  Y14, Y14, Y14
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y13
+	VMOVUPS 32(CX), Y14
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (SI), Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VBROADCASTSS (BX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y13
+	VFMADD231PS  Y3, Y4, Y14
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y13, (CX)
+	VMOVUPS      Y14, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4Low_1(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4Low_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 32(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 72(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+
+run:
+	MOVQ    (SI), AX
+	MOVQ    t+0(FP), DX
+	MOVQ    40(DX), DX
+	ADDQ    AX, DX
+	MOVQ    t+0(FP), BX
+	MOVQ    48(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    DI, AX
+	CMOVQLT DI, AX
+	SUBQ    AX, DI
+
+step:
+	VPBROADCASTW (BX), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (DX), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(DX), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	ADDQ         R8, DX
+	ADDQ         R9, BX
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, SI
+	SUBQ         $+0, DI
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4Low_2(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4Low_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (BX), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4Low_3(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4Low_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (BX), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4Low_4(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4Low_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4Low_5(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4Low_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	VXORPS  Y13, Y13, Y13
+	VXORPS  Y14, Y14, Y14
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y13
+	VMOVUPS 32(CX), Y14
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (SI), Y2
+	VPSLLD       $0x1c, Y2, Y2
+	VPSRAD       $0x1c, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSLLD       $0x1c, Y3, Y3
+	VPSRAD       $0x1c, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VBROADCASTSS (BX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y13
+	VFMADD231PS  Y3, Y4, Y14
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y13, (CX)
+	VMOVUPS      Y14, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4High_1(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4High_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 32(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 72(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+
+run:
+	MOVQ    (SI), AX
+	MOVQ    t+0(FP), DX
+	MOVQ    40(DX), DX
+	ADDQ    AX, DX
+	MOVQ    t+0(FP), BX
+	MOVQ    48(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    DI, AX
+	CMOVQLT DI, AX
+	SUBQ    AX, DI
+
+step:
+	VPBROADCASTW (BX), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (DX), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(DX), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	ADDQ         R8, DX
+	ADDQ         R9, BX
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, SI
+	SUBQ         $+0, DI
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4High_2(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4High_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (BX), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4High_3(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4High_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (BX), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(BX), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4High_4(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4High_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (SI), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx2_valuesQ4High_5(arguments [8]byte)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3
+TEXT ·avx2_valuesQ4High_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VXORPS  Y12, Y12, Y12
+	VXORPS  Y13, Y13, Y13
+	VXORPS  Y14, Y14, Y14
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Y5
+	VMOVUPS 32(CX), Y6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y7
+	VMOVUPS 32(CX), Y8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y9
+	VMOVUPS 32(CX), Y10
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y11
+	VMOVUPS 32(CX), Y12
+	ADDQ    AX, CX
+	VMOVUPS (CX), Y13
+	VMOVUPS 32(CX), Y14
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), X0
+	VCVTPH2PS    X0, Y0
+	VPMOVSXBD    (SI), Y2
+	VPSRAD       $0x04, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VPMOVSXBD    8(SI), Y3
+	VPSRAD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VBROADCASTSS (CX), Y4
+	VFMADD231PS  Y2, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y6
+	VBROADCASTSS (CX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y8
+	VBROADCASTSS (CX)(DX*2), Y4
+	VFMADD231PS  Y2, Y4, Y9
+	VFMADD231PS  Y3, Y4, Y10
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y11
+	VFMADD231PS  Y3, Y4, Y12
+	VBROADCASTSS (BX)(DX*1), Y4
+	VFMADD231PS  Y2, Y4, Y13
+	VFMADD231PS  Y3, Y4, Y14
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y6, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y8, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y10, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y11, (CX)
+	VMOVUPS      Y12, 32(CX)
+	ADDQ         AX, CX
+	VMOVUPS      Y13, (CX)
+	VMOVUPS      Y14, 32(CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
 // func avx2TileF32_1x1(arguments [8]byte)
 // Requires: AVX, CMOV, FMA3, MMX+
 TEXT ·avx2TileF32_1x1(SB), NOSPLIT, $0-8

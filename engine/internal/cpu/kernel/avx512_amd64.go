@@ -27,6 +27,58 @@ var avx512 = set{
 	spread:        avx2_spread,
 	round:         avx2_round,
 	transpose:     avx512_transpose,
+	coded: codedTable{
+		keysQ8: {
+			avx512_keysQ8_1,
+			avx512_keysQ8_2,
+			avx512_keysQ8_3,
+			avx512_keysQ8_4,
+			avx512_keysQ8_5,
+			avx512_keysQ8_6,
+			avx512_keysQ8_7,
+			avx512_keysQ8_8,
+		},
+		keysQ4: {
+			avx512_keysQ4_1,
+			avx512_keysQ4_2,
+			avx512_keysQ4_3,
+			avx512_keysQ4_4,
+			avx512_keysQ4_5,
+			avx512_keysQ4_6,
+			avx512_keysQ4_7,
+			avx512_keysQ4_8,
+		},
+		valuesQ8: {
+			avx512_valuesQ8_1,
+			avx512_valuesQ8_2,
+			avx512_valuesQ8_3,
+			avx512_valuesQ8_4,
+			avx512_valuesQ8_5,
+			avx512_valuesQ8_6,
+			avx512_valuesQ8_7,
+			avx512_valuesQ8_8,
+		},
+		valuesQ4Low: {
+			avx512_valuesQ4Low_1,
+			avx512_valuesQ4Low_2,
+			avx512_valuesQ4Low_3,
+			avx512_valuesQ4Low_4,
+			avx512_valuesQ4Low_5,
+			avx512_valuesQ4Low_6,
+			avx512_valuesQ4Low_7,
+			avx512_valuesQ4Low_8,
+		},
+		valuesQ4High: {
+			avx512_valuesQ4High_1,
+			avx512_valuesQ4High_2,
+			avx512_valuesQ4High_3,
+			avx512_valuesQ4High_4,
+			avx512_valuesQ4High_5,
+			avx512_valuesQ4High_6,
+			avx512_valuesQ4High_7,
+			avx512_valuesQ4High_8,
+		},
+	},
 	tiles: tileTable{
 		F32: {
 			1: {
@@ -163,6 +215,46 @@ func avx512_fetch(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx512_stream(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx512_spin(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func avx512_transpose(dst, x, y unsafe.Pointer, n, m int, a float32) float32
+func avx512_keysQ8_1(t *Tile)
+func avx512_keysQ8_2(t *Tile)
+func avx512_keysQ8_3(t *Tile)
+func avx512_keysQ8_4(t *Tile)
+func avx512_keysQ8_5(t *Tile)
+func avx512_keysQ8_6(t *Tile)
+func avx512_keysQ8_7(t *Tile)
+func avx512_keysQ8_8(t *Tile)
+func avx512_keysQ4_1(t *Tile)
+func avx512_keysQ4_2(t *Tile)
+func avx512_keysQ4_3(t *Tile)
+func avx512_keysQ4_4(t *Tile)
+func avx512_keysQ4_5(t *Tile)
+func avx512_keysQ4_6(t *Tile)
+func avx512_keysQ4_7(t *Tile)
+func avx512_keysQ4_8(t *Tile)
+func avx512_valuesQ8_1(t *Tile)
+func avx512_valuesQ8_2(t *Tile)
+func avx512_valuesQ8_3(t *Tile)
+func avx512_valuesQ8_4(t *Tile)
+func avx512_valuesQ8_5(t *Tile)
+func avx512_valuesQ8_6(t *Tile)
+func avx512_valuesQ8_7(t *Tile)
+func avx512_valuesQ8_8(t *Tile)
+func avx512_valuesQ4Low_1(t *Tile)
+func avx512_valuesQ4Low_2(t *Tile)
+func avx512_valuesQ4Low_3(t *Tile)
+func avx512_valuesQ4Low_4(t *Tile)
+func avx512_valuesQ4Low_5(t *Tile)
+func avx512_valuesQ4Low_6(t *Tile)
+func avx512_valuesQ4Low_7(t *Tile)
+func avx512_valuesQ4Low_8(t *Tile)
+func avx512_valuesQ4High_1(t *Tile)
+func avx512_valuesQ4High_2(t *Tile)
+func avx512_valuesQ4High_3(t *Tile)
+func avx512_valuesQ4High_4(t *Tile)
+func avx512_valuesQ4High_5(t *Tile)
+func avx512_valuesQ4High_6(t *Tile)
+func avx512_valuesQ4High_7(t *Tile)
+func avx512_valuesQ4High_8(t *Tile)
 func avx512TileF32_1x1(t *Tile)
 func avx512TileF32_2x1(t *Tile)
 func avx512TileF32_3x1(t *Tile)

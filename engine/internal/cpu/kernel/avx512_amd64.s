@@ -586,6 +586,4003 @@ next:
 	VZEROUPPER
 	RET
 
+// func avx512_keysQ8_1(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 80(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 120(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 128(R8), R8
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DX
+	MOVQ 40(DX), DX
+	ADDQ AX, DX
+	MOVQ t+0(FP), BX
+	MOVQ 48(BX), BX
+	ADDQ AX, BX
+
+group:
+	VCVTPH2PS (BX), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VPMOVSXBD    16(DX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	ADDQ         $+32, DX
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, BX
+	SUBQ         $+32, SI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ8_2(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VPMOVSXBD    16(BX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	ADDQ         $+32, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ8_3(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VPMOVSXBD    16(BX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	ADDQ         $+32, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ8_4(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VPMOVSXBD    16(SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	ADDQ         $+32, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ8_5(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VPMOVSXBD    16(SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	ADDQ         $+32, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ8_6(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_6(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VPMOVSXBD    16(SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS 4(BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	ADDQ         $+32, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ8_7(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_7(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 120(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DI
+	MOVQ 40(DI), DI
+	ADDQ AX, DI
+	MOVQ t+0(FP), R8
+	MOVQ 48(R8), R8
+	ADDQ AX, R8
+
+group:
+	VCVTPH2PS (R8), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VPMOVSXBD    16(DI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS 4(BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS 4(SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	ADDQ         $+32, DI
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	ADDQ         $+8, SI
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, R8
+	SUBQ         $+32, R9
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ8_8(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ8_8(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 120(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DI
+	MOVQ 40(DI), DI
+	ADDQ AX, DI
+	MOVQ t+0(FP), R8
+	MOVQ 48(R8), R8
+	ADDQ AX, R8
+
+group:
+	VCVTPH2PS (R8), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VBROADCASTSS (SI)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z10
+	VPMOVSXBD    16(DI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS 4(BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS 4(SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VBROADCASTSS 4(SI)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z10
+	ADDQ         $+32, DI
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	ADDQ         $+8, SI
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, R8
+	SUBQ         $+32, R9
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z10, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_1(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 80(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 120(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 128(R8), R8
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DX
+	MOVQ 40(DX), DX
+	ADDQ AX, DX
+	MOVQ t+0(FP), BX
+	MOVQ 48(BX), BX
+	ADDQ AX, BX
+
+group:
+	VCVTPH2PS (BX), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DX), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VPMOVSXBD    (DX), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	ADDQ         $+16, DX
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, BX
+	SUBQ         $+32, SI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_2(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VPMOVSXBD    (BX), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	ADDQ         $+16, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_3(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 120(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), BX
+	MOVQ 40(BX), BX
+	ADDQ AX, BX
+	MOVQ t+0(FP), SI
+	MOVQ 48(SI), SI
+	ADDQ AX, SI
+
+group:
+	VCVTPH2PS (SI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (BX), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VPMOVSXBD    (BX), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	ADDQ         $+16, BX
+	PREFETCHT1   (R8)
+	ADDQ         R9, R8
+	ADDQ         $+8, CX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, SI
+	SUBQ         $+32, DI
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_4(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VPMOVSXBD    (SI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	ADDQ         $+16, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_5(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VPMOVSXBD    (SI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	ADDQ         $+16, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_6(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_6(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 120(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ AX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ AX, DI
+
+group:
+	VCVTPH2PS (DI), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (SI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VPMOVSXBD    (SI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS 4(BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	ADDQ         $+16, SI
+	PREFETCHT1   (R9)
+	ADDQ         R10, R9
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, DI
+	SUBQ         $+32, R8
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_7(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_7(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 120(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DI
+	MOVQ 40(DI), DI
+	ADDQ AX, DI
+	MOVQ t+0(FP), R8
+	MOVQ 48(R8), R8
+	ADDQ AX, R8
+
+group:
+	VCVTPH2PS (R8), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VPMOVSXBD    (DI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS 4(BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS 4(SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	ADDQ         $+16, DI
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	ADDQ         $+8, SI
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, R8
+	SUBQ         $+32, R9
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_keysQ4_8(arguments [8]byte)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·avx512_keysQ4_8(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 120(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+	MOVQ t+0(FP), AX
+	MOVQ 32(AX), AX
+	MOVQ (AX), AX
+	MOVQ t+0(FP), DI
+	MOVQ 40(DI), DI
+	ADDQ AX, DI
+	MOVQ t+0(FP), R8
+	MOVQ 48(R8), R8
+	ADDQ AX, R8
+
+group:
+	VCVTPH2PS (R8), Z0
+	MOVQ      t+0(FP), AX
+	MOVQ      88(AX), AX
+
+step:
+	VPMOVSXBD    (DI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VBROADCASTSS (SI)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z10
+	VPMOVSXBD    (DI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS 4(CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS 4(CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS 4(CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS 4(BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS 4(BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS 4(BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS 4(SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VBROADCASTSS 4(SI)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z10
+	ADDQ         $+16, DI
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+8, CX
+	ADDQ         $+8, BX
+	ADDQ         $+8, SI
+	SUBQ         $+2, AX
+	JG           step
+	ADDQ         $+32, R8
+	SUBQ         $+32, R9
+	JG           group
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z10, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_1(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 32(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 72(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+
+run:
+	MOVQ    (SI), AX
+	MOVQ    t+0(FP), DX
+	MOVQ    40(DX), DX
+	ADDQ    AX, DX
+	MOVQ    t+0(FP), BX
+	MOVQ    48(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    DI, AX
+	CMOVQLT DI, AX
+	SUBQ    AX, DI
+
+step:
+	VPBROADCASTW (BX), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	ADDQ         R8, DX
+	ADDQ         R9, BX
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, SI
+	SUBQ         $+0, DI
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_2(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (BX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_3(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (BX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_4(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_5(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_6(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_6(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_7(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_7(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 32(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 80(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 72(R11), R11
+	MOVQ t+0(FP), R12
+	MOVQ 128(R12), R12
+
+run:
+	MOVQ    (R9), AX
+	MOVQ    t+0(FP), DI
+	MOVQ    40(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), R8
+	MOVQ    48(R8), R8
+	ADDQ    AX, R8
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R10, AX
+	CMOVQLT R10, AX
+	SUBQ    AX, R10
+
+step:
+	VPBROADCASTW (R8), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	ADDQ         R11, DI
+	ADDQ         R12, R8
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R9
+	SUBQ         $+0, R10
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ8_8(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ8_8(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 32(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 80(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 72(R11), R11
+	MOVQ t+0(FP), R12
+	MOVQ 128(R12), R12
+
+run:
+	MOVQ    (R9), AX
+	MOVQ    t+0(FP), DI
+	MOVQ    40(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), R8
+	MOVQ    48(R8), R8
+	ADDQ    AX, R8
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R10, AX
+	CMOVQLT R10, AX
+	SUBQ    AX, R10
+
+step:
+	VPBROADCASTW (R8), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DI), Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VBROADCASTSS (SI)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z10
+	ADDQ         R11, DI
+	ADDQ         R12, R8
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R9
+	SUBQ         $+0, R10
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z10, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_1(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 32(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 72(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+
+run:
+	MOVQ    (SI), AX
+	MOVQ    t+0(FP), DX
+	MOVQ    40(DX), DX
+	ADDQ    AX, DX
+	MOVQ    t+0(FP), BX
+	MOVQ    48(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    DI, AX
+	CMOVQLT DI, AX
+	SUBQ    AX, DI
+
+step:
+	VPBROADCASTW (BX), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DX), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	ADDQ         R8, DX
+	ADDQ         R9, BX
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, SI
+	SUBQ         $+0, DI
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_2(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (BX), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_3(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (BX), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_4(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_5(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_6(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_6(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_7(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_7(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 32(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 80(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 72(R11), R11
+	MOVQ t+0(FP), R12
+	MOVQ 128(R12), R12
+
+run:
+	MOVQ    (R9), AX
+	MOVQ    t+0(FP), DI
+	MOVQ    40(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), R8
+	MOVQ    48(R8), R8
+	ADDQ    AX, R8
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R10, AX
+	CMOVQLT R10, AX
+	SUBQ    AX, R10
+
+step:
+	VPBROADCASTW (R8), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	ADDQ         R11, DI
+	ADDQ         R12, R8
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R9
+	SUBQ         $+0, R10
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4Low_8(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4Low_8(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 32(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 80(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 72(R11), R11
+	MOVQ t+0(FP), R12
+	MOVQ 128(R12), R12
+
+run:
+	MOVQ    (R9), AX
+	MOVQ    t+0(FP), DI
+	MOVQ    40(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), R8
+	MOVQ    48(R8), R8
+	ADDQ    AX, R8
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R10, AX
+	CMOVQLT R10, AX
+	SUBQ    AX, R10
+
+step:
+	VPBROADCASTW (R8), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DI), Z1
+	VPSLLD       $0x1c, Z1, Z1
+	VPSRAD       $0x1c, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VBROADCASTSS (SI)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z10
+	ADDQ         R11, DI
+	ADDQ         R12, R8
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R9
+	SUBQ         $+0, R10
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z10, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_1(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_1(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), AX
+	MOVQ 24(AX), AX
+	MOVQ t+0(FP), SI
+	MOVQ 32(SI), SI
+	MOVQ t+0(FP), DI
+	MOVQ 80(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 72(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 128(R9), R9
+
+run:
+	MOVQ    (SI), AX
+	MOVQ    t+0(FP), DX
+	MOVQ    40(DX), DX
+	ADDQ    AX, DX
+	MOVQ    t+0(FP), BX
+	MOVQ    48(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    DI, AX
+	CMOVQLT DI, AX
+	SUBQ    AX, DI
+
+step:
+	VPBROADCASTW (BX), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DX), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	ADDQ         R8, DX
+	ADDQ         R9, BX
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, SI
+	SUBQ         $+0, DI
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_2(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (BX), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_3(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_3(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	MOVQ t+0(FP), DI
+	MOVQ 32(DI), DI
+	MOVQ t+0(FP), R8
+	MOVQ 80(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 72(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 128(R10), R10
+
+run:
+	MOVQ    (DI), AX
+	MOVQ    t+0(FP), BX
+	MOVQ    40(BX), BX
+	ADDQ    AX, BX
+	MOVQ    t+0(FP), SI
+	MOVQ    48(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R8, AX
+	CMOVQLT R8, AX
+	SUBQ    AX, R8
+
+step:
+	VPBROADCASTW (SI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (BX), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	ADDQ         R9, BX
+	ADDQ         R10, SI
+	ADDQ         $+4, CX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, DI
+	SUBQ         $+0, R8
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_4(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_5(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_5(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_6(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_6(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	MOVQ t+0(FP), R8
+	MOVQ 32(R8), R8
+	MOVQ t+0(FP), R9
+	MOVQ 80(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 72(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 128(R11), R11
+
+run:
+	MOVQ    (R8), AX
+	MOVQ    t+0(FP), SI
+	MOVQ    40(SI), SI
+	ADDQ    AX, SI
+	MOVQ    t+0(FP), DI
+	MOVQ    48(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R9, AX
+	CMOVQLT R9, AX
+	SUBQ    AX, R9
+
+step:
+	VPBROADCASTW (DI), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (SI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	ADDQ         R10, SI
+	ADDQ         R11, DI
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R8
+	SUBQ         $+0, R9
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_7(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_7(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 32(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 80(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 72(R11), R11
+	MOVQ t+0(FP), R12
+	MOVQ 128(R12), R12
+
+run:
+	MOVQ    (R9), AX
+	MOVQ    t+0(FP), DI
+	MOVQ    40(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), R8
+	MOVQ    48(R8), R8
+	ADDQ    AX, R8
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R10, AX
+	CMOVQLT R10, AX
+	SUBQ    AX, R10
+
+step:
+	VPBROADCASTW (R8), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	ADDQ         R11, DI
+	ADDQ         R12, R8
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R9
+	SUBQ         $+0, R10
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
+// func avx512_valuesQ4High_8(arguments [8]byte)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV
+TEXT ·avx512_valuesQ4High_8(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    112(AX), AX
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	TESTQ   AX, AX
+	JZ      start
+	MOVQ    t+0(FP), CX
+	MOVQ    (CX), CX
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	VMOVUPS (CX), Z3
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z4
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z5
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z6
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z7
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z8
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z9
+	ADDQ    AX, CX
+	VMOVUPS (CX), Z10
+	ADDQ    AX, CX
+
+start:
+	MOVQ t+0(FP), CX
+	MOVQ 16(CX), CX
+	MOVQ t+0(FP), DX
+	MOVQ 24(DX), DX
+	LEAQ (CX)(DX*2), BX
+	ADDQ DX, BX
+	LEAQ (BX)(DX*2), SI
+	ADDQ DX, SI
+	MOVQ t+0(FP), R9
+	MOVQ 32(R9), R9
+	MOVQ t+0(FP), R10
+	MOVQ 80(R10), R10
+	MOVQ t+0(FP), R11
+	MOVQ 72(R11), R11
+	MOVQ t+0(FP), R12
+	MOVQ 128(R12), R12
+
+run:
+	MOVQ    (R9), AX
+	MOVQ    t+0(FP), DI
+	MOVQ    40(DI), DI
+	ADDQ    AX, DI
+	MOVQ    t+0(FP), R8
+	MOVQ    48(R8), R8
+	ADDQ    AX, R8
+	MOVQ    t+0(FP), AX
+	MOVQ    88(AX), AX
+	CMPQ    R10, AX
+	CMOVQLT R10, AX
+	SUBQ    AX, R10
+
+step:
+	VPBROADCASTW (R8), Y0
+	VCVTPH2PS    Y0, Z0
+	VPMOVSXBD    (DI), Z1
+	VPSRAD       $0x04, Z1, Z1
+	VCVTDQ2PS    Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS (CX), Z2
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS (CX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z4
+	VBROADCASTSS (CX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z5
+	VBROADCASTSS (BX), Z2
+	VFMADD231PS  Z1, Z2, Z6
+	VBROADCASTSS (BX)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z7
+	VBROADCASTSS (BX)(DX*2), Z2
+	VFMADD231PS  Z1, Z2, Z8
+	VBROADCASTSS (SI), Z2
+	VFMADD231PS  Z1, Z2, Z9
+	VBROADCASTSS (SI)(DX*1), Z2
+	VFMADD231PS  Z1, Z2, Z10
+	ADDQ         R11, DI
+	ADDQ         R12, R8
+	ADDQ         $+4, CX
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, AX
+	JG           step
+	ADDQ         $+24, R9
+	SUBQ         $+0, R10
+	JG           run
+	MOVQ         t+0(FP), CX
+	MOVQ         (CX), CX
+	MOVQ         t+0(FP), AX
+	MOVQ         8(AX), AX
+	VMOVUPS      Z3, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z4, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z5, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z6, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z7, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z8, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z9, (CX)
+	ADDQ         AX, CX
+	VMOVUPS      Z10, (CX)
+	ADDQ         AX, CX
+	VZEROUPPER
+	RET
+
 // func avx512TileF32_1x1(arguments [8]byte)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·avx512TileF32_1x1(SB), NOSPLIT, $0-8

@@ -18,13 +18,18 @@ type byteSet struct {
 
 var plainBytes = byteSet{name: "plain Go", tiles: plainByteTiles(plainHeight)}
 
-// chosenBytes gives for each set the fastest of its 8-bit tiles that agree with the Go
-// twin on this processor.
-var chosenBytes = map[*set]func() *byteSet{}
+// checks are made once, when their tiles are first wanted.
+type checks struct {
+	// bytes gives the fastest 8-bit tiles that agree with the Go twin on this processor.
+	bytes      func() *byteSet
+	readsCodes func() bool
+}
+
+var checked = map[*set]checks{}
 
 func init() {
 	for _, s := range sets {
-		chosenBytes[s] = sync.OnceValue(func() *byteSet { return firstSound(nativeBytes(s)) })
+		checked[s] = checks{sync.OnceValue(func() *byteSet { return firstSound(nativeBytes(s)) }), sync.OnceValue(s.coded.agrees)}
 	}
 }
 
@@ -35,12 +40,12 @@ func firstSound(candidates []*byteSet) *byteSet {
 	return &plainBytes
 }
 
-func activeBytes() *byteSet { return chosenBytes[active]() }
+func activeBytes() *byteSet { return checked[active].bytes() }
 
 // ActiveBytes names the 8-bit tiles in use.
 func ActiveBytes() string { return activeBytes().name }
 
-// agrees tries every shape of tile against the twin. It takes about a millisecond.
+// agrees tries every shape of tile against the twin.
 func (s *byteSet) agrees() bool {
 	const outputs, inputs = 3 * Strip, 2 * Group
 	tallest := len(s.tiles[0])

@@ -35,6 +35,7 @@ type set struct {
 	// lanes is the number of values in a vector register.
 	lanes int
 	tiles tileTable
+	coded codedTable
 	// unrolled says that the tiles prefetch by a Tile's next, stride and gaps, and read
 	// up to two bytes before a strip of BF16.
 	unrolled bool

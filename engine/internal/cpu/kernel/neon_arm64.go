@@ -26,6 +26,43 @@ var neon = set{
 	spin:          neon_spin,
 	spread:        neon_spread,
 	round:         neon_round,
+	coded: codedTable{
+		keysQ8: {
+			neon_keysQ8_1,
+			neon_keysQ8_2,
+			neon_keysQ8_3,
+			neon_keysQ8_4,
+			neon_keysQ8_5,
+		},
+		keysQ4: {
+			neon_keysQ4_1,
+			neon_keysQ4_2,
+			neon_keysQ4_3,
+			neon_keysQ4_4,
+			neon_keysQ4_5,
+		},
+		valuesQ8: {
+			neon_valuesQ8_1,
+			neon_valuesQ8_2,
+			neon_valuesQ8_3,
+			neon_valuesQ8_4,
+			neon_valuesQ8_5,
+		},
+		valuesQ4Low: {
+			neon_valuesQ4Low_1,
+			neon_valuesQ4Low_2,
+			neon_valuesQ4Low_3,
+			neon_valuesQ4Low_4,
+			neon_valuesQ4Low_5,
+		},
+		valuesQ4High: {
+			neon_valuesQ4High_1,
+			neon_valuesQ4High_2,
+			neon_valuesQ4High_3,
+			neon_valuesQ4High_4,
+			neon_valuesQ4High_5,
+		},
+	},
 	tiles: tileTable{
 		F32: {
 			1: {
@@ -94,6 +131,31 @@ func neon_stream(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func neon_spin(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func neon_spread(dst, x, y unsafe.Pointer, n, m int, a float32) float32
 func neon_round(dst, x, y unsafe.Pointer, n, m int, a float32) float32
+func neon_keysQ8_1(t *Tile)
+func neon_keysQ8_2(t *Tile)
+func neon_keysQ8_3(t *Tile)
+func neon_keysQ8_4(t *Tile)
+func neon_keysQ8_5(t *Tile)
+func neon_keysQ4_1(t *Tile)
+func neon_keysQ4_2(t *Tile)
+func neon_keysQ4_3(t *Tile)
+func neon_keysQ4_4(t *Tile)
+func neon_keysQ4_5(t *Tile)
+func neon_valuesQ8_1(t *Tile)
+func neon_valuesQ8_2(t *Tile)
+func neon_valuesQ8_3(t *Tile)
+func neon_valuesQ8_4(t *Tile)
+func neon_valuesQ8_5(t *Tile)
+func neon_valuesQ4Low_1(t *Tile)
+func neon_valuesQ4Low_2(t *Tile)
+func neon_valuesQ4Low_3(t *Tile)
+func neon_valuesQ4Low_4(t *Tile)
+func neon_valuesQ4Low_5(t *Tile)
+func neon_valuesQ4High_1(t *Tile)
+func neon_valuesQ4High_2(t *Tile)
+func neon_valuesQ4High_3(t *Tile)
+func neon_valuesQ4High_4(t *Tile)
+func neon_valuesQ4High_5(t *Tile)
 func neonTileF32_1x1(t *Tile)
 func neonTileF32_2x1(t *Tile)
 func neonTileF32_3x1(t *Tile)

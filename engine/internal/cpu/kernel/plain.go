@@ -13,6 +13,7 @@ var plain = set{
 	dots: dots, sum: sum, largest: largest, exp: exp, swiGLU: swiGLU,
 	widenHalves: widenHalves, narrowHalves: narrowHalves, widenBytes: widenBytes, widenNibbles: widenNibbles,
 	fetch: fetch, stream: stream, spin: spin, spread: spread, round: round,
+	coded: plainCodedTiles(),
 	tiles: tileTable{F32: {1: plainTiles(F32)}, F16: {1: plainTiles(F16)}, BF16: {1: plainTiles(BF16)}},
 }
 
@@ -170,26 +171,29 @@ const plainHeight = 8
 func plainTiles(f Format) []func(*Tile) {
 	tiles := make([]func(*Tile), plainHeight)
 	for i := range tiles {
-		tiles[i] = func(t *Tile) { plainTile(t, f, i+1) }
+		tiles[i] = func(t *Tile) {
+			runs := unsafe.Slice(t.runs, ceilDiv(t.depth, t.run))
+			t.plainSums(i+1, func(dst *[Strip]float32, depth int) {
+				f.row(dst, runs[depth/t.run][t.offsets[0]:], t.step, depth%t.run)
+			})
+		}
 	}
 	return tiles
 }
 
-func plainTile(t *Tile, f Format, height int) {
+// plainSums is a tile of one strip, whose values at a depth decode leaves in right.
+func (t *Tile) plainSums(height int, decode func(dst *[Strip]float32, depth int)) {
 	var sums [plainHeight][Strip]float32
 	dst := func(r int) []float32 { return floats(unsafe.Add(t.dst, r*t.dstStride), Strip) }
 	for r := 0; r < height && t.add != 0; r++ {
 		copy(sums[r][:], dst(r))
 	}
-	var right [Strip]float32
-	for i, run := range unsafe.Slice(t.runs, (t.depth+t.run-1)/t.run) {
-		for k := range min(t.run, t.depth-i*t.run) {
-			f.row(&right, run[t.offsets[0]:], t.step, k)
-			for r := range height {
-				left := *(*float32)(unsafe.Add(t.x, r*t.xStride+4*(i*t.run+k)))
-				for c, v := range &right {
-					sums[r][c] += left * v
-				}
+	for depth := range t.depth {
+		decode(&t.right, depth)
+		for r := range height {
+			left := *(*float32)(unsafe.Add(t.x, r*t.xStride+4*depth))
+			for c, v := range &t.right {
+				sums[r][c] += left * v
 			}
 		}
 	}

@@ -11,6 +11,9 @@ const (
 	F32 Format = iota
 	F16
 	BF16
+	// Q8 and Q4 are for Pages only.
+	Q8
+	Q4
 )
 
 func (f Format) size() int {
@@ -66,6 +69,8 @@ type Tile struct {
 
 	// The last Blend prefetched the keys of so many pages, the first at the address expected.
 	announced, expected int
+	// right is the twin's strip.
+	right [Strip]float32
 }
 
 // tileTable is indexed by format, strips, and rows less one.
@@ -95,11 +100,15 @@ func parts(f Format, strips, rows int) int {
 // sweep runs the tile over all rows, in parts of nearly equal height. Each
 // prefetches so many bytes further on than the one before.
 func (t *Tile) sweep(f Format, strips int, dst, x Rows, further int) {
+	t.sweepWith(active.tiles[f][strips], strips, dst, x, further)
+}
+
+func (t *Tile) sweepWith(kernels []func(*Tile), strips int, dst, x Rows, further int) {
 	_, _ = dst.Data[(x.Count-1)*dst.Stride+strips*Strip-1], x.Data[(x.Count-1)*x.Stride+t.depth-1]
 	t.dstStride, t.xStride = 4*dst.Stride, 4*x.Stride
-	kernels := active.tiles[f][strips]
-	n, low, taller := parts(f, strips, x.Count), x.Count, 0
-	if n > 1 {
+	n, low, taller := 1, x.Count, 0
+	if x.Count > len(kernels) {
+		n = ceilDiv(x.Count, len(kernels))
 		low, taller = x.Count/n, x.Count%n
 	}
 	for r, part := 0, 0; part < n; part++ {
@@ -119,8 +128,10 @@ func flag(b bool) int {
 	return 0
 }
 
-// Pages is a list of cache pages in F32 or F16. A page holds the values of Strip
+// Pages is a list of cache pages. A page holds the values of Strip
 // slots as [slot][Size], then their keys as [Size][slot], which is a strip.
+// In Q8 and Q4, Size is a multiple of ScaleGroup, each half ends with its f16 scales in the
+// same order, and four-bit codes are paired as WidenNibbles reads them.
 type Pages struct {
 	Format Format
 	// Size is the length of a key or a value.
@@ -136,6 +147,10 @@ func (p *Pages) half() int { return Strip * p.Size * p.Format.size() }
 // Scores sets dst[r][slot] to the dot product of queries[r] and the slot's key, for
 // all slots of the pages.
 func (t *Tile) Scores(dst, queries Rows, p Pages) {
+	if p.Format >= Q8 {
+		active.coded.score(t, dst, queries, &p)
+		return
+	}
 	// Fetching the values now lets Blend find them in the processor's cache.
 	t.ahead, t.drift = -p.half(), 0
 	t.step, t.depth, t.run, t.add = Strip*p.Format.size(), p.Size, p.Size, 0
@@ -165,6 +180,10 @@ func (t *Tile) Scores(dst, queries Rows, p Pages) {
 // to it. The rest of dst's last strip is left undefined.
 func (t *Tile) Blend(dst, weights Rows, p Pages, n int, add bool) {
 	_ = p.List[(n-1)/Strip]
+	if p.Format >= Q8 {
+		active.coded.blend(t, dst, weights, &p, n, add)
+		return
+	}
 	t.runs, t.step, t.depth, t.run, t.add = &p.List[0], p.Size*p.Format.size(), n, Strip, flag(add)
 	t.ahead, t.drift = 0, 0
 	if active.unrolled {

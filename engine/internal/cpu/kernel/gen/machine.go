@@ -74,6 +74,7 @@ type machine interface {
 	splat(dst vec, a addr)
 	storeFirst(a addr, src vec)
 	loadHalves(dst vec, a addr)
+	splatHalf(dst vec, a addr)
 	// storeHalves destroys src.
 	storeHalves(a addr, src vec)
 	// loadBytes extends signed bytes to 32-bit integers.

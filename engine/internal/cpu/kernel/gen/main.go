@@ -102,18 +102,25 @@ func (t target) emit() []byte {
 	if m, ok := t.machine.(*x86); ok {
 		vector("transpose", func(k *kernel) { transpose(k, m) })
 	}
-	table.WriteString("tiles: tileTable{\n")
+	// heights emits a shape in each height that fits.
+	heights := func(key any, of func(height int) shape) {
+		fmt.Fprintf(&table, "%v: {\n", key)
+		for height := 1; of(height).fits(); height++ {
+			of(height).emit(t.set)
+			fmt.Fprintf(&table, "%s,\n", of(height).name(t.set))
+			fmt.Fprintf(&stubs, "func %s%s\n", of(height).name(t.set), tileSignature.declaration)
+		}
+		table.WriteString("},\n")
+	}
+	table.WriteString("coded: codedTable{\n")
+	for _, kind := range codedKinds {
+		heights(kind, func(height int) shape { return codedTile{tile{machine: t.machine, height: height, strips: 1}, kind} })
+	}
+	table.WriteString("},\ntiles: tileTable{\n")
 	for _, f := range formats {
 		fmt.Fprintf(&table, "%s: {\n", f)
 		for _, strips := range widths {
-			fmt.Fprintf(&table, "%d: {\n", strips)
-			for height := 1; t.shape(f, height, strips).fits(); height++ {
-				shape := t.shape(f, height, strips)
-				shape.emit(t.set)
-				fmt.Fprintf(&table, "%s,\n", shape.name(t.set))
-				fmt.Fprintf(&stubs, "func %s%s\n", shape.name(t.set), tileSignature.declaration)
-			}
-			table.WriteString("},\n")
+			heights(strips, func(height int) shape { return t.shape(f, height, strips) })
 		}
 		table.WriteString("},\n")
 	}

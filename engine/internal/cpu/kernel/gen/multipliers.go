@@ -21,12 +21,20 @@ func (m pairs) group(t byteTile, x word, loadWeights func(word int)) {
 			loadWeights(word)
 			for r := range t.height {
 				m.splat(left, at(x, r*recordBytes+4*word))
-				for c := range t.width() {
-					if word%halfWords == 0 {
-						m.splat(t.sum(r, c), at(x, r*recordBytes+recordHalves+4*half))
-					}
-					m.VPMADDUBSW(m.vec(left), m.vec(t.right(c)), m.vec(product))
-					m.VPADDW(m.vec(product), m.vec(t.sum(r, c)), m.vec(t.sum(r, c)))
+				// A row is two vectors wide. The second product takes the place of left.
+				products := []vec{product, left}
+				if word%halfWords == 0 {
+					products = []vec{t.sum(r, 0), t.sum(r, 1)}
+				}
+				for c, v := range products {
+					m.VPMADDUBSW(m.vec(left), m.vec(t.right(c)), m.vec(v))
+				}
+				if word%halfWords == 0 {
+					m.splat(left, at(x, r*recordBytes+recordHalves+4*half))
+					products = []vec{left, left}
+				}
+				for c, v := range products {
+					m.VPADDW(m.vec(v), m.vec(t.sum(r, c)), m.vec(t.sum(r, c)))
 				}
 			}
 		}

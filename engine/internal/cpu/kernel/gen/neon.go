@@ -150,6 +150,12 @@ func (m *neon) mulAdd(dst, a, b vec)      { m.emit("VFMLA V%d.S4, V%d.S4, V%d.S4
 func (m *neon) shiftLeft(v vec, bits int) { m.emit("VSHL $%d, V%d.S4, V%[2]d.S4", bits, v) }
 func (m *neon) toFloat(v vec)             { m.unary("SCVTF", 0x4e21d800, v, v) }
 
+// splatHalf takes no offset.
+func (m *neon) splatHalf(dst vec, a addr) {
+	m.emit("VLD1R (R%d), [V%d.H4]", a.base, dst)
+	m.unary("FCVTL", 0x0e217800, dst, dst)
+}
+
 func (m *neon) toInt(v vec) { m.unary("FCVTNS", 0x4e21a800, v, v) }
 
 func (m *neon) accumulate(dst addr, a, b, spare vec) {

@@ -193,6 +193,15 @@ func (m *x86) mulAdd(dst, a, b vec)      { m.VFMADD231PS(m.vec(b), m.vec(a), m.v
 func (m *x86) shiftLeft(v vec, bits int) { m.VPSLLD(operand.U8(bits), m.vec(v), m.vec(v)) }
 func (m *x86) toFloat(v vec)             { m.VCVTDQ2PS(m.vec(v), m.vec(v)) }
 
+func (m *x86) splatHalf(dst vec, a addr) {
+	halves := sized(dst, reg.S128)
+	if m.wide {
+		halves = sized(dst, reg.S256)
+	}
+	m.VPBROADCASTW(m.mem(a), halves)
+	m.VCVTPH2PS(halves, m.vec(dst))
+}
+
 func (m *x86) toInt(v vec) { m.VCVTPS2DQ(m.vec(v), m.vec(v)) }
 
 func (m *x86) accumulate(dst addr, a, b, _ vec) {
