@@ -19,20 +19,22 @@ type Move struct{ Head, From, To int32 }
 // nearest whole multiple of that rounded scale within ±127 or ±7, ties to even.
 type Type uint8
 
-// The types of cache, widest first.
+// The types of cache, widest first up to Q4.
 const (
 	F32 Type = iota
 	F16
 	Q8
 	Q4
+	// FP8 is the e4m3 of ToFP8, with no scale. It needs FeatureFP8.
+	FP8
 )
 
-func (t Type) String() string { return [...]string{"f32", "f16", "q8", "q4"}[t] }
+func (t Type) String() string { return [...]string{"f32", "f16", "q8", "q4", "fp8"}[t] }
 
 // EntryBytes is the size of one key and one value, scales included.
 func (t Type) EntryBytes(headSize int) int {
 	scales := 2 * ((headSize + 31) / 32)
-	return 2 * [...]int{4 * headSize, 2 * headSize, headSize + scales, headSize/2 + scales}[t]
+	return 2 * [...]int{4 * headSize, 2 * headSize, headSize + scales, headSize/2 + scales, headSize}[t]
 }
 
 // Cache is one sequence's keys, values and signals. A back end writes Device only.

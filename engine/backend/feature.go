@@ -19,10 +19,12 @@ const (
 	FeatureGELU
 	// FeatureOutNorms is OpAddNormed and Instruction.Aside.
 	FeatureOutNorms
+	// FeatureFP8 is caches of that Type. A lane may need it, and a model never does.
+	FeatureFP8
 )
 
 var featureNames = [...]string{
-	"scaled, partial or per-layer rotation", "sliding windows", "scaled embeddings or attention", "GELU", "norms after a block",
+	"scaled, partial or per-layer rotation", "sliding windows", "scaled embeddings or attention", "GELU", "norms after a block", "fp8 caches",
 }
 
 func (f Features) String() string {
@@ -62,13 +64,17 @@ func (w *Weights) Needs() (needs Features) {
 	return needs
 }
 
+// Supported is the features that a back end has declared.
+func Supported(b Backend) Features {
+	if s, ok := b.(Supporter); ok {
+		return s.Supports()
+	}
+	return 0
+}
+
 // CheckSupport says what a model needs that a back end has not declared, if anything.
 func CheckSupport(b Backend, w *Weights) error {
-	missing := w.Needs()
-	if s, ok := b.(Supporter); ok {
-		missing &^= s.Supports()
-	}
-	if missing != 0 {
+	if missing := w.Needs() &^ Supported(b); missing != 0 {
 		return fmt.Errorf("the model needs what %s does not support (%s); run it on another device, such as the CPU", b.Name(), missing)
 	}
 	return nil

@@ -172,7 +172,7 @@ func (a arm) retention(all []arm, cache string, fullEntries int, fullBytes int64
 	for _, other := range all {
 		fullEntries, fullBytes = max(fullEntries, other.budget.Entries+1), max(fullBytes, other.budget.Bytes+1)
 	}
-	bits := map[any]float64{"f32": 32, "f16": 16, "q8": 8, "q4": 4}
+	bits := map[any]float64{"f32": 32, "f16": 16, "q8": 8, "fp8": 8, "q4": 4}
 	whole := bits[cmp.Or(cache, "f16")]
 	width := min(1, cmp.Or(bits[fmt.Sprint(a.policy.Options["cache"])], whole)/whole)
 	switch {

@@ -34,7 +34,7 @@ func (l *lane) values() [][]float32 {
 // checkVectors reads ragged heads, and a ring of queries that has wrapped.
 func checkVectors(r *rig) {
 	reader := require[backend.VectorReader](r)
-	for _, t := range types {
+	for _, t := range r.types {
 		l := r.newLane(t, true, backend.Signals{Queries: 7})
 		r.forward(l.prefill(19))
 		r.forward(l.decode())
@@ -59,7 +59,7 @@ func checkVectors(r *rig) {
 // checkSetValues wants exact codes in the slots written, and no change anywhere else.
 func checkSetValues(r *rig) {
 	require[backend.ValueWriter](r)
-	for _, t := range types {
+	for _, t := range r.types {
 		trunk := r.uncheckedLane(t, true, backend.Signals{})
 		r.forward(trunk.prefill(21))
 		l, before, want := trunk.fork(t, backend.Signals{}), trunk.values(), trunk.values()

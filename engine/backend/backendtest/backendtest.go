@@ -10,6 +10,7 @@
 //	f32     2e-5    3e-2
 //	f16     5e-4    3e-2
 //	q8      5e-3    4e-2
+//	fp8     2e-2    1e-1
 //	q4      4e-2    2e-1
 //
 // Without Exact, a back end may round activations to bfloat16.
@@ -43,7 +44,13 @@ var oddShape = noise.Shape{
 // optionalHeadSizes are those that a back end may refuse to load.
 var optionalHeadSizes = []int{40, 96, 256}
 
-var types = []backend.Type{backend.F32, backend.F16, backend.Q8, backend.Q4}
+// typesOf lists the types of cache that a back end has, widest first.
+func typesOf(b backend.Backend) []backend.Type {
+	if backend.Supported(b)&backend.FeatureFP8 != 0 {
+		return []backend.Type{backend.F32, backend.F16, backend.Q8, backend.FP8, backend.Q4}
+	}
+	return []backend.Type{backend.F32, backend.F16, backend.Q8, backend.Q4}
+}
 
 type check struct {
 	name string
@@ -92,9 +99,9 @@ func runChecks(r *rig, checks []check) {
 
 func tolerance(c *backend.Cache) float64 {
 	if c.Exact {
-		return [...]float64{2e-5, 5e-4, 5e-3, 4e-2}[c.Type]
+		return [...]float64{2e-5, 5e-4, 5e-3, 4e-2, 2e-2}[c.Type]
 	}
-	return [...]float64{3e-2, 3e-2, 4e-2, 2e-1}[c.Type]
+	return [...]float64{3e-2, 3e-2, 4e-2, 2e-1, 1e-1}[c.Type]
 }
 
 func (r *rig) near(what string, got []float32, want []float64, tolerance float64) {

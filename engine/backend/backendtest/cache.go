@@ -76,7 +76,7 @@ func checkPages(r *rig) {
 		r.Errorf("%d bytes are available", r.model.Available())
 	}
 	const count, rounds = 700, 20
-	for _, t := range types {
+	for _, t := range r.types {
 		seen := map[backend.Page]bool{}
 		for range rounds {
 			held := map[backend.Page]bool{}
@@ -104,10 +104,10 @@ func checkRounding(r *rig) {
 	trunk := r.uncheckedLane(backend.F32, true, backend.Signals{})
 	r.forward(trunk.prefill(slots + 3))
 	keys := awkwardKeys(len(trunk.cache.Heads)*slots, r.HeadSize)
-	for _, t := range types {
+	for _, t := range r.types {
 		l := trunk.fork(t, backend.Signals{})
 		l.expectKeys("converted", trunk.read(backend.Keys))
-		for _, narrower := range types[t+1:] {
+		for _, narrower := range r.types[slices.Index(r.types, t)+1:] {
 			l.fork(narrower, backend.Signals{}).expectKeys("converted from "+t.String(), l.read(backend.Keys))
 		}
 

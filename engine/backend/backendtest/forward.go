@@ -28,7 +28,7 @@ func checkBoundaries(r *rig) {
 // checkTypes runs every type of cache, exact and not, in one batch.
 func checkTypes(r *rig) {
 	var lanes []*lane
-	for _, t := range types {
+	for _, t := range r.types {
 		lanes = append(lanes, r.newLane(t, true, allSignals))
 		if t != backend.F32 {
 			lanes = append(lanes, r.newLane(t, false, allSignals))
@@ -82,8 +82,13 @@ func checkInvariance(r *rig) {
 	}{
 		{backend.F32, true, []int{1, 16, 2, 21}},
 		{backend.F16, false, []int{1, 14, 130, 118}},
+		{backend.Q8, false, []int{17, 20}},
+		{backend.FP8, false, []int{15, 1, 20}},
 		{backend.Q4, false, []int{7, 1, 30}},
 	} {
+		if !slices.Contains(r.types, c.Type) {
+			continue
+		}
 		alone, crowded := r.uncheckedLane(c.Type, c.exact, allSignals), r.uncheckedLane(c.Type, c.exact, allSignals)
 		before, after := r.uncheckedLane(backend.F32, true, backend.Signals{}), r.uncheckedLane(backend.F16, false, allSignals)
 		var got backend.Output

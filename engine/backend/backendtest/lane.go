@@ -19,6 +19,7 @@ type rig struct {
 	model  backend.Model
 	pool   *cache.Pool
 	oracle *oracle.Model
+	types  []backend.Type
 }
 
 func load(t *testing.T, b backend.Backend, shape noise.Shape, w *backend.Weights) *rig {
@@ -27,7 +28,7 @@ func load(t *testing.T, b backend.Backend, shape noise.Shape, w *backend.Weights
 	if err != nil && slices.Contains(optionalHeadSizes, shape.HeadSize) {
 		t.Skipf("the back end refuses this shape: %v", err)
 	}
-	r := &rig{t, shape, model, cache.NewPool(model, w.Config), oracle.New(w)}
+	r := &rig{t, shape, model, cache.NewPool(model, w.Config), oracle.New(w), typesOf(b)}
 	r.must(err)
 	t.Cleanup(func() { r.must(model.Close()) })
 	return r

@@ -18,7 +18,7 @@ type Pool struct {
 
 	// mu guards the references, the prefix caches and every call of the device.
 	mu   sync.Mutex
-	refs [backend.Q4 + 1][]int32
+	refs [backend.FP8 + 1][]int32
 	// The sizes can be read while a pass holds mu.
 	bytes, peak atomic.Int64
 }

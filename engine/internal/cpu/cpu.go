@@ -52,7 +52,8 @@ func (d device) Numerics() string {
 }
 
 func (device) Supports() backend.Features {
-	return backend.FeatureRotations | backend.FeatureWindows | backend.FeatureScales | backend.FeatureGELU | backend.FeatureOutNorms
+	return backend.FeatureRotations | backend.FeatureWindows | backend.FeatureScales | backend.FeatureGELU | backend.FeatureOutNorms |
+		backend.FeatureFP8
 }
 
 func (d device) Load(w *backend.Weights) (backend.Model, error) {
@@ -83,7 +84,7 @@ type model struct {
 	// group is the number of query heads that share a KV head.
 	group     int
 	available int64
-	pools     [backend.Q4 + 1]pool
+	pools     [backend.FP8 + 1]pool
 	team      *team
 	pass      pass
 	edit      edit

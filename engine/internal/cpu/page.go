@@ -71,6 +71,8 @@ func (w *worker) store(p plane, slot int, x []float32) {
 		w.halves = grow(w.halves, p.size)
 		kernel.NarrowHalves(w.halves, x)
 		scatter(kernel.View[uint16](p.data), w.halves, first, step)
+	case backend.FP8:
+		p.storeFP8(slot, x)
 	default:
 		p.quantise(slot, x)
 	}
@@ -131,6 +133,8 @@ func (w *worker) widen(dst []float32, p plane) {
 		copy(dst, kernel.View[float32](p.data))
 	case backend.F16:
 		kernel.WidenHalves(dst, kernel.View[uint16](p.data))
+	case backend.FP8:
+		p.widenFP8(dst)
 	case backend.Q8:
 		kernel.WidenBytes(dst, p.codes())
 		w.applyScales(dst, p)
@@ -187,6 +191,8 @@ func (p plane) copySlot(to int, src plane, from int) {
 		copyNumbers(p, kernel.View[uint32](p.data), to, kernel.View[uint32](src.data), from, p.size)
 	case backend.F16:
 		copyNumbers(p, kernel.View[uint16](p.data), to, kernel.View[uint16](src.data), from, p.size)
+	case backend.FP8:
+		copyNumbers(p, p.data, to, src.data, from, p.size)
 	default:
 		copyNumbers(p, p.scales(), to, src.scales(), from, p.groups())
 		dstCodes, srcCodes := p.codes(), src.codes()

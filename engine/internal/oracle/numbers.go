@@ -42,10 +42,16 @@ func roundToHalf(x float64) float64 {
 	return math.RoundToEven(x/unit) * unit
 }
 
+func roundToFP8(x float64) float64 {
+	_, exponent := math.Frexp(x)
+	unit := math.Ldexp(1, max(exponent-4, -9))
+	return math.RoundToEven(x/unit) * unit
+}
+
 // Rounded is a vector as a cache of the type stores it.
 func Rounded(t backend.Type, x []float64) (out []float64) {
 	for group := range slices.Chunk(x, 32) {
-		limit := [...]float64{backend.Q8: 127, backend.Q4: 7}[t]
+		limit := [...]float64{backend.Q8: 127, backend.Q4: 7, backend.FP8: 448}[t]
 		scale := roundToHalf(float64(float32(max(slices.Max(group), -slices.Min(group)) / limit)))
 		for _, v := range group {
 			switch {
@@ -53,6 +59,8 @@ func Rounded(t backend.Type, x []float64) (out []float64) {
 				v = float64(float32(v))
 			case t == backend.F16:
 				v = roundToHalf(v)
+			case t == backend.FP8:
+				v = roundToFP8(min(max(v, -limit), limit))
 			case scale == 0:
 				v = 0
 			default:
