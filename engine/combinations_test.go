@@ -29,7 +29,7 @@ func drawPolicy(r *rand.Rand) string {
 		{"when=prompt", "when=first-token", "when=step", "when=window,every=3", "when=chunk,chunk=21", "when=chunk,chunk=70"},
 		{"share=layer", "share=model", "allocation=pyramid", "allocation=adaptive,safeguard=0", "allocation=model", "allocation={weights: 1 + layer * head}"},
 		{"merge=true", "layers=1", "below=0.01"},
-		{"block=4", "block=7"}, {"cache=q8", "cache=q4"}, {"sinks=3", "recent=2"}, {"pin={range: [7, 11]}", "pin={text: tide}"},
+		{"block=4", "block=7"}, {"cache=q8", "cache=q4", "cache=fp8", "cache=q8,narrow=start"}, {"sinks=3", "recent=2"}, {"pin={range: [7, 11]}", "pin={text: tide}"},
 	} {
 		if r.IntN(3) == 0 {
 			options = append(options, oneOf(r, choices...))

@@ -117,7 +117,7 @@ var awkwardLanes = []string{
 	"h2o:when=chunk,chunk=50", "snapkv:when=step,window=8", "lazy:threshold=0.02", "lazy:threshold=0.01", "rkv:every=5",
 	"kmeans+h2o", "truncate+h2o", "full:cache=q8", "tova:cache=q4,when=chunk,chunk=70", "streaming:renumber=true",
 	"h2o:share=model,block=4", "oracle:when=chunk,chunk=60", "mine:score=ema,state={ema: 0.9*ema + attn},when=chunk,chunk=33",
-	"quest:dense_layers=0", "expected:when=chunk,chunk=90,merge=true", "truncate+kvzip:piece=20,kvzip.budget=24",
+	"full:cache=fp8,narrow=start", "h2o:cache=q4,narrow=start", "quest:dense_layers=0", "expected:when=chunk,chunk=90,merge=true", "truncate+kvzip:piece=20,kvzip.budget=24",
 	"mine:score=entropy - logprob + digit + mean_logit,layers=1", "knorm:allocation={weights: 1 + head},when=step",
 	"keyformer:when=chunk,chunk=45", "h2o:allocation=adaptive", "tova:allocation=pyramid",
 }

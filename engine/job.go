@@ -175,6 +175,11 @@ func (j *Job) resolve(env evict.Env) (err error) {
 	if err != nil {
 		return err
 	}
+	for _, lane := range j.lanes {
+		if lane.Type == backend.FP8 && backend.Supported(j.model.backend)&backend.FeatureFP8 == 0 {
+			return experiment.Invalidf("%s has no fp8 cache, which lane %s asks for; use cache: q8, or the CPU", j.model.Device(), lane.Label)
+		}
+	}
 	j.shown, j.full = len(j.lanes), slices.IndexFunc(j.lanes, (*evict.Plan).Reference)
 	if j.full < 0 && (j.spec.Recurrence || slices.ContainsFunc(j.lanes, j.needsFull)) {
 		hidden, err := evict.Resolve(experiment.Policy{Name: "full"}, env)

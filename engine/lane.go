@@ -26,7 +26,8 @@ const unlisted = -1
 func newLane(plan *evict.Plan, index int) *lane {
 	l := &lane{Lane: plan.Start(), index: index}
 	l.record.result.LanePlan = plan.LanePlan
-	l.record.exposed = plan.Truncate > 0
+	l.record.exposed = plan.Truncate > 0 || plan.NarrowStart
+	l.record.affected = plan.NarrowStart
 	return l
 }
 

@@ -32,7 +32,7 @@ func (j *Job) waveBytes(wave []int, shape evict.Shape, evicted []bool) int64 {
 		longest := max(before, after)
 		own := pages(longest, lane.Type)
 		switch {
-		case lane.Type != wide && evicted != nil:
+		case lane.Type != wide && (evicted != nil || lane.NarrowStart):
 		case lane.Type != wide:
 			// It evicts in the wide type, and holds both while it converts.
 			shared, own = max(shared, prompt), own+pages(min(prompt, after), wide)

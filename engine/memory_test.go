@@ -215,7 +215,7 @@ func TestWarmAndColdPrefixesAgree(t *testing.T) {
 		spec := exact(t, 400, 12, 48, lane)
 		got := mustRun(t, warm, spec)
 		sameRun(t, "warm", got.Lanes[0], mustRun(t, cold, spec).Lanes[0])
-		reads := !regexp.MustCompile("chunk|truncate|scissorhands|keyformer|expected|triattention|mean_logit").MatchString(lane)
+		reads := !regexp.MustCompile("start|chunk|truncate|scissorhands|keyformer|expected|triattention|mean_logit").MatchString(lane)
 		if s := got.Stats; reads && (s.PrefixTokens < 352 || s.PrefixBytes != int64(s.PrefixTokens*tokenBytes)) {
 			t.Errorf("%s: %+v", lane, s)
 		}

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
-	"kvlab/engine/internal/chat"
 	"kvlab/engine/internal/text"
 	"kvlab/engine/policy"
 )
@@ -42,7 +41,7 @@ func (m *Model) replyRules(spec experiment.Spec) (*replyRules, error) {
 	}
 	if spec.ThinkingBudget != nil {
 		rules.thinkingBudget = *spec.ThinkingBudget
-		rules.closing = m.tokenizer.Continue(chat.ThinkClose + "\n\n").IDs
+		rules.closing = m.tokenizer.Continue(thinkingEnd).IDs
 	}
 	return rules, nil
 }

@@ -38,7 +38,7 @@ func (t jobText) Frame() (opening int, handover []int32, err error) {
 	}
 	handover = sample.IDs[sample.tokensOf(sample.Content[0][0], sample.Content[0][1])[1]:]
 	if sample.Thinking { // the template cannot turn it off
-		handover = slices.Concat(handover, t.rules.closing)
+		handover = slices.Concat(handover, t.Encode(thinkingEnd))
 	}
 	return opening, handover, nil
 }

@@ -8,6 +8,9 @@ import (
 	"kvlab/engine/policy"
 )
 
+// thinkingEnd is what closes a block for the model.
+const thinkingEnd = chat.ThinkClose + "\n\n"
+
 // thinking follows a reply into and out of its thinking blocks.
 type thinking struct {
 	open bool

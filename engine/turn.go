@@ -49,14 +49,23 @@ func (j *Job) turnAfter(t *turn, reply string) (*turn, error) {
 	return j.newTurn(t.number+1, chat, p)
 }
 
-// start puts the lanes on one empty branch, at the job's first turn.
+// start puts the lanes at the job's first turn, on one empty branch for each type of cache that they begin in.
 func (s *lockstep) start(lanes []*lane) error {
-	kind := cacheType(s.job.spec)
-	trunk := &branch{turn: &turn{prompt: &prompt{}}}
-	trunk.cache = s.job.model.pool.New(kind, kind == backend.F32, signalsOf(lanes))
-	trunk.adopt(lanes)
-	s.branches = []*branch{trunk}
-	return s.beginTurn(trunk, s.job.first)
+	exact := cacheType(s.job.spec) == backend.F32
+	for kind := range backend.FP8 + 1 {
+		alike := slices.DeleteFunc(slices.Clone(lanes), func(l *lane) bool { return l.FirstType() != kind })
+		if len(alike) == 0 {
+			continue
+		}
+		trunk := &branch{turn: &turn{prompt: &prompt{}}}
+		trunk.cache = s.job.model.pool.New(kind, exact, signalsOf(alike))
+		trunk.adopt(alike)
+		s.branches = append(s.branches, trunk)
+		if err := s.beginTurn(trunk, s.job.first); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // nextTurn gives each branch whose reply has ended its next prompt.

@@ -42,6 +42,8 @@ type LanePlan struct {
 	Budget int    `json:"budget"`
 	When   string `json:"when,omitempty"`
 	Cache  string `json:"cache"`
+	// NarrowStart says that the prompt was read in that cache too, and not in the experiment's.
+	NarrowStart bool `json:"narrow_start,omitempty"`
 	// PerHead is set if heads or layers may keep different positions, which paged
 	// servers cannot do.
 	PerHead bool `json:"per_head,omitempty"`

@@ -25,7 +25,7 @@ func (s Spec) Validate() error {
 	case s.TopK < 0:
 		return Invalidf("top_k is %d; give a positive number, or 0 for no limit", s.TopK)
 	case s.Cache != "" && s.Cache != "f16" && s.Cache != "f32":
-		return Invalidf("cache is %q; give f16 or f32 (q8 and q4 are set on a lane: {name: full, cache: q8})", s.Cache)
+		return Invalidf("cache is %q; give f16 or f32 (q8, q4 and fp8 are set on a lane: {name: full, cache: q8})", s.Cache)
 	case s.Weights != "" && s.Weights != "q8":
 		return Invalidf("weights is %.40q; give q8, or leave it out for the checkpoint's own", s.Weights)
 	case s.Date != "" && !isDate(s.Date):

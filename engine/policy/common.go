@@ -13,8 +13,8 @@ var schedules = []string{"prompt", "first-token", "step", "window", "chunk"}
 // common is ordered so that a policy which scores nothing takes only the first few.
 var common = []option{
 	{Name: "label", Type: "text", Help: "The lane's name in tables and charts."},
-	{Name: "cache", Type: "choice", Choices: []string{"f32", "f16", "q8", "q4"},
-		Help: "Narrows this lane's cache once the prompt or context is read. The default is the experiment's."},
+	{Name: "cache", Type: "choice", Choices: []string{"f32", "f16", "q8", "q4", "fp8"},
+		Help: "Narrows this lane's cache once the prompt or context is read, or from the start with narrow. The default is the experiment's."},
 	{Name: "budget", Type: "budget", Help: "Entries for each KV head (128), a share (25%) or a size (8MiB). The default is the experiment's."},
 	{Name: "when", Type: "choice", Choices: schedules,
 		Help: "When to evict: once after the prompt, once after the first decoded token, after the prompt and each step, " +
@@ -35,7 +35,10 @@ var common = []option{
 }
 
 // yielding has the common options that give way to a policy's own option of the same name and any Type.
+// Every policy takes the first.
 var yielding = []option{
+	{Name: "narrow", Type: "choice", Default: "prompt", Choices: []string{"prompt", "start"},
+		Help: "When cache takes effect: once the prompt or context is read, or from the start, as serving stacks have it."},
 	{Name: "layers", Type: "text", Default: "all",
 		Help: "The layers that evict, while the others keep everything: all, global (those with no window), or numbers from 0 such as 2-29."},
 	{Name: "below", Type: "float", Min: -1e9, Max: 1e9,
@@ -47,9 +50,9 @@ var yielding = []option{
 func (d Definition) commonOptions() []option {
 	switch d.Kind {
 	case KeepsAll:
-		return slices.Clone(common[:2])
+		return slices.Concat(common[:2], yielding[:1])
 	case CutsPrompt, AttendsSparsely:
-		return slices.Clone(common[:3])
+		return slices.Concat(common[:3], yielding[:1])
 	}
 	return slices.DeleteFunc(slices.Concat(common, yielding), func(o option) bool {
 		return indexOf(yielding, o.Name) >= 0 && slices.ContainsFunc(d.Card.Options, func(own option) bool { return own.Name == o.Name && own.Type != "" })

@@ -113,11 +113,15 @@ func (s *Stage) entries(shape Shape) (before, after int) {
 	growth := map[string]int{AfterPrompt: shape.Reply, AfterFirstToken: shape.Reply, EachStep: 1, EachWindow: s.Every, EachChunk: s.Chunk}[s.When]
 	after = budget + growth + shape.Late
 	switch {
+	case s.When == EachChunk && shape.Late == 0:
+		return min(max(shape.Prompt, budget+1), budget+growth), budget + 1
 	case s.When == EachChunk:
 		return budget + growth, budget + growth
 	case s.When == EachWindow && shape.Late > 0:
 		// Short replies can let several prompts in between two evictions.
 		return shape.Total, budget + min(growth, shape.Total)*(shape.Late+1)
+	case s.When == AfterPrompt && shape.Prompt > budget, s.When == EachStep && shape.Prompt > budget:
+		return shape.Prompt, after
 	case s.OneShot() && shape.Prompt > budget:
 		return shape.Prompt + 1, after
 	}

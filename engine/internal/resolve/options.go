@@ -15,7 +15,7 @@ import (
 const maxStages = 4
 
 // laneOptions belong to the whole lane, never to one stage of a chain.
-var laneOptions = []string{"label", "cache", "pin", "merge"}
+var laneOptions = []string{"label", "cache", "narrow", "pin", "merge"}
 
 // draft is one stage with the options that the user gave it, unchecked.
 type draft struct {

@@ -134,7 +134,32 @@ func (p *Plan) setType(d *draft) error {
 		return experiment.Invalidf("a lane can only narrow the experiment's %s cache; set cache: %s on the experiment", p.Env.Cache, p.Type)
 	}
 	p.Cache = p.Type.String()
+	return p.setNarrowing(d)
+}
+
+func (p *Plan) setNarrowing(d *draft) error {
+	raw, given := d.given["narrow"]
+	if !given || !d.Shares("narrow") {
+		return nil
+	}
+	o, _ := d.option("narrow")
+	when, err := convert(o, raw, 0)
+	if err != nil {
+		return err
+	}
+	if p.Type == p.Env.Cache {
+		return experiment.Invalidf("narrow does nothing without a narrower cache; add cache: q8, q4 or fp8, or remove narrow")
+	}
+	p.NarrowStart = when == "start"
 	return nil
+}
+
+// FirstType is the type of cache in which the lane reads its first prompt.
+func (p *Plan) FirstType() backend.Type {
+	if p.NarrowStart {
+		return p.Type
+	}
+	return p.Env.Cache
 }
 
 func (p *Plan) setPins(asked experiment.Policy) (err error) {
