@@ -1,6 +1,10 @@
 package engine
 
-import "kvlab/engine/experiment"
+import (
+	"math"
+
+	"kvlab/engine/experiment"
+)
 
 // answerer finds what each lane would have said in place of each logged reply. It
 // generates those answers on copies of the caches, in a loop of their own.
@@ -52,6 +56,7 @@ func (answerer) prefilled(s *lockstep) error {
 func (s *lockstep) dropLog(b *branch) error {
 	open := *b.turn
 	open.given, open.chat.rest, open.pinned = nil, nil, open.prompt
+	open.stable = math.MaxInt
 	b.turn, b.reply = &open, newReply(s.job.rules, &open)
 	return s.pin(b)
 }

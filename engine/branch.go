@@ -21,6 +21,8 @@ type branch struct {
 	fed int
 	// cut is the range of positions that truncate removed. Feeding jumps over it.
 	cut [2]int
+	// earliest is the first position to which a window that has freed entries can go back.
+	earliest int
 	// queries has the positions of the queries that the cache keeps.
 	queries []int32
 	// decoded counts decode passes.

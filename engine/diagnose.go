@@ -23,19 +23,13 @@ const (
 
 // diagnose finds what the full lane was attending to that a diverging branch had dropped.
 func (s *lockstep) diagnose(b, full *branch) (*experiment.Diagnosis, error) {
-	last, err := full.cache.ReadAll(backend.Last)
-	if err != nil {
-		return nil, err
-	}
-	lost := make([]float64, full.fed)
-	for head, row := range last {
-		held := b.cache.Sorted(head)
-		for p, a := range row {
-			if len(held) > 0 && int(held[0]) == p {
-				held = held[1:]
-			} else {
-				lost[p] += float64(a) / float64(len(last))
-			}
+	lost, heads := make([]float64, full.fed), float64(len(full.cache.Heads))
+	for layer := range s.job.model.config.Layers {
+		err := eachLost(b, full, layer, func(_ int, position int32, attention float32) {
+			lost[position] += float64(attention) / heads
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
 	m := s.job.model
@@ -43,6 +37,28 @@ func (s *lockstep) diagnose(b, full *branch) (*experiment.Diagnosis, error) {
 		Step: s.step, Full: m.choices(&full.output), Lane: m.choices(&b.output),
 		Spans: lostSpans(lost, m.pieces(slices.Concat(full.turn.prompt.IDs, full.reply.tokens))),
 	}, nil
+}
+
+// eachLost visits the entries of one layer that the full lane holds and a branch lacks,
+// each with the full lane's newest attention to it.
+func eachLost(b, full *branch, layer int, visit func(head int, position int32, attention float32)) error {
+	last, err := full.cache.Read(layer, backend.Last)
+	if err != nil {
+		return err
+	}
+	for k, bySlot := range last {
+		head := layer*len(last) + k
+		held, slots := b.cache.Sorted(head), full.cache.Order(head)
+		for i, position := range full.cache.Sorted(head) {
+			for len(held) > 0 && held[0] < position {
+				held = held[1:]
+			}
+			if len(held) == 0 || held[0] != position {
+				visit(head, position, bySlot[slots[i]])
+			}
+		}
+	}
+	return nil
 }
 
 // lostSpans ranks the spans around the highest values of lost, which it uses up.

@@ -18,6 +18,16 @@ func (s *lockstep) evictAll() error {
 // evict lets each lane of the branches act on the pass just made. One that changes
 // the cache leaves for a branch of its own.
 func (s *lockstep) evict(branches []*branch) error {
+	for _, b := range branches {
+		for _, l := range b.lanes {
+			if err := l.ObserveQueries(&b.view); err != nil {
+				return err
+			}
+		}
+		if err := s.slide(b); err != nil {
+			return err
+		}
+	}
 	if err := s.gather(branches); err != nil {
 		return err
 	}

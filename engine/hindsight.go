@@ -13,21 +13,52 @@ func hasHindsight(lane *evict.Plan) bool { return lane.Hindsight }
 // finalAttention runs the full lane alone, and returns each head's summed attention at its end.
 func (r *run) finalAttention() ([][]float32, error) {
 	w := r.newWave([]int{r.job.full})
-	reader := &finalReader{}
+	reader := &finalReader{sums: make([][]float32, r.job.model.heads()), kvHeads: r.job.model.config.KVHeads}
 	w.full.keep(backend.Signals{Sum: true})
 	w.observe(reader)
 	err := w.run()
 	return reader.sums, err
 }
 
-// finalReader reads the summed attention of a branch that ends.
+// finalReader reads each entry's summed attention when it leaves a window, or else at the end.
 type finalReader struct {
 	inattentive
-	sums [][]float32
+	// sums is [head][position].
+	sums    [][]float32
+	kvHeads int
 }
 
-func (f *finalReader) ending(b *branch) (err error) {
-	f.sums, err = b.cache.ReadAll(backend.Sum)
+func (f *finalReader) expiring(b *branch, positions [][]int32) error {
+	for head := 0; head < len(positions); head += f.kvHeads {
+		if len(positions[head]) == 0 {
+			continue
+		}
+		if err := f.read(b, head/f.kvHeads); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *finalReader) ending(b *branch) error {
+	for layer := range len(f.sums) / f.kvHeads {
+		if err := f.read(b, layer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// read notes the sums so far of all that a layer holds.
+func (f *finalReader) read(b *branch, layer int) error {
+	sums, err := b.cache.Read(layer, backend.Sum)
+	for k, bySlot := range sums {
+		head := layer*f.kvHeads + k
+		f.sums[head] = append(f.sums[head], make([]float32, b.fed-len(f.sums[head]))...)
+		for slot, position := range b.cache.Heads[head].Positions {
+			f.sums[head][position] = bySlot[slot]
+		}
+	}
 	return err
 }
 
@@ -62,7 +93,7 @@ func (h *hindsight) future(layer int) ([][]float32, error) {
 	if h.full.branch == nil {
 		return future, nil
 	}
-	paid, err := h.full.branch.cache.Read(layer, backend.Sum)
+	paid, err := h.full.branch.cache.ReadByPosition(layer, backend.Sum)
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,18 @@ func TestEveryPolicyKeepsTheInvariants(t *testing.T) {
 			_ = flag.Set(name, value)
 		}
 	}
-	m, masked := load(t, "qwen3", Options{}), newNaive(t, "qwen3")
+	t.Run("qwen3", func(t *testing.T) { checkInvariants(t, "qwen3") })
+	if f := flag.Lookup("rapid.checks"); f.Value.String() == "8" {
+		_ = f.Value.Set("2")
+		defer func() { _ = f.Value.Set("8") }()
+	}
+	t.Run("mixed windows", func(t *testing.T) { checkInvariants(t, "families/gemma3") })
+	t.Run("unrotated layers", func(t *testing.T) { checkInvariants(t, "families/smollm3") })
+	t.Run("partial rotation", func(t *testing.T) { checkInvariants(t, "families/phi3") })
+}
+
+func checkInvariants(t *testing.T, model string) {
+	m, masked := load(t, model, Options{}), newNaive(t, model)
 	for _, name := range policyNames() {
 		t.Run(name, rapid.MakeCheck(func(rt *rapid.T) {
 			prompt, steps := rapid.IntRange(30, 70).Draw(rt, "prompt"), rapid.IntRange(18, 24).Draw(rt, "steps")
@@ -43,9 +54,17 @@ func TestEveryPolicyKeepsTheInvariants(t *testing.T) {
 			got := mustRun(rt, m, spec)
 			lane := got.Lanes[1]
 
-			checkBudget(rt, got, name, prompt, sinks+recent+3)
-			for _, held := range heads(lane) {
-				if scored && !holdsAll(held, positions(0, sinks, pin, pin+3, prompt+steps-1-recent, prompt+steps-1)) {
+			if m.config.Windowed() {
+				checkWindows(rt, got)
+			} else {
+				checkBudget(rt, got, name, prompt, sinks+recent+3)
+			}
+			for head, held := range heads(lane) {
+				protected := positions(0, sinks, pin, pin+3, prompt+steps-1-recent, prompt+steps-1)
+				if window := m.config.Block(head / m.config.KVHeads).Window; window > 0 {
+					protected = slices.DeleteFunc(protected, func(p int32) bool { return int(p) < prompt+steps-window })
+				}
+				if scored && !holdsAll(held, protected) {
 					rt.Fatalf("a protected entry was evicted: %v", held)
 				}
 			}

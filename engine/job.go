@@ -106,7 +106,7 @@ func (j *Job) measure() (outline, error) {
 		return size, experiment.Invalidf("the tokenizer gives token %d, and the weights have only %d; check that the files are of one model", id, m.config.Vocab)
 	}
 	n := len(first.IDs)
-	j.shape = evict.Shape{Prompt: n, Total: size.longest, Late: max(n-first.context, size.turn), Reply: size.reply}
+	j.shape = evict.Shape{Prompt: n, Total: size.longest, Late: max(n-first.context, size.turn), Reply: size.reply, Turns: !j.first.chat.last()}
 	j.steps, j.total, j.notes = size.steps, size.total, size.whole.Notes
 	j.splices = j.canSplice(size.whole)
 	return size, nil
@@ -127,6 +127,12 @@ func (j *Job) env(size outline) evict.Env {
 		env.Context = j.first.prompt.context
 	}
 	return env
+}
+
+// long is the run's one choice of LongRoPE's factors, as cached keys are never rotated again.
+func (j *Job) long() bool {
+	config := &j.model.config
+	return config.LongRotations != nil && j.shape.Total-1 > config.ShortContext
 }
 
 func (j *Job) seed() uint64 { return backend.Mix(0, uint64(j.spec.Seed)) }
@@ -198,8 +204,7 @@ func (j *Job) checkLength(size outline) error {
 		// A lane that cuts or renumbers never sees the far positions.
 		length := size.longest - 1
 		if lane.Renumbers() {
-			before, after := lane.Entries(j.shape)
-			length = min(length, max(before, after))
+			length = min(length, lane.Widest(j.shape))
 		} else if lane.Truncate > 0 {
 			length = min(length, lane.Truncate+j.shape.Late+j.shape.Reply)
 		}
@@ -232,7 +237,7 @@ func (j *Job) Plan() experiment.Plan {
 	p := experiment.Plan{
 		Model: m.name, Device: m.Device(), Layers: m.config.Layers, KVHeads: m.config.KVHeads,
 		Prompt: convertIDs[int](j.first.prompt.IDs), Pieces: m.pieces(j.first.prompt.IDs), MaxSteps: j.steps, Full: j.shownFull(),
-		Notes: j.notes,
+		Notes: j.notes, Windows: windowsOf(&m.config),
 	}
 	if j.hidesQuestion() {
 		p.QuestionAt = j.first.prompt.context

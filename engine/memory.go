@@ -19,7 +19,8 @@ func (j *Job) waveBytes(wave []int, shape evict.Shape, evicted []bool) int64 {
 		// One page more allows for a copied last page, and for heads of uneven length.
 		return heads * int64((cache.Pages(entries)+1)*backend.PageSize*t.EntryBytes(j.model.config.HeadSize))
 	}
-	alone := len(wave) == 1 && !j.spec.AnswerTurns
+	// Windows write over their pages, so lanes cannot count on sharing them.
+	alone := len(wave) == 1 && !j.spec.AnswerTurns || j.model.config.Windowed()
 	var total int64
 	shared := 0
 	for _, i := range wave {

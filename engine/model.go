@@ -102,6 +102,9 @@ func New(w *backend.Weights, o Options) (*Model, error) {
 		return nil, err
 	}
 	o.Backend = chosen
+	if err := backend.CheckSupport(o.Backend, w); err != nil {
+		return nil, experiment.Invalidf("%v", err)
+	}
 	device, err := o.Backend.Load(w)
 	if err != nil {
 		return nil, err

@@ -25,6 +25,8 @@ type observer interface {
 	predicted(s *lockstep) error
 	// gathering may add to what the policies are about to ask the device.
 	gathering(questions []backend.Question) []backend.Question
+	// expiring precedes the freeing of each head's given positions, which have left its window.
+	expiring(b *branch, positions [][]int32) error
 	// deciding comes when a policy has seen a pass, and has yet to act on it.
 	deciding(l *lane, v *evict.View) error
 	// dropping precedes an eviction. The entries are given as in cache.Cache.Evict.
@@ -57,6 +59,7 @@ func (inattentive) prefilled(*lockstep) error         { return nil }
 func (inattentive) predicting(*lockstep, *branch)     {}
 func (inattentive) passed(*branch) error              { return nil }
 func (inattentive) predicted(*lockstep) error         { return nil }
+func (inattentive) expiring(*branch, [][]int32) error { return nil }
 func (inattentive) deciding(*lane, *evict.View) error { return nil }
 func (inattentive) dropping(*lane, [][]int32)         {}
 func (inattentive) evicted(*lockstep) error           { return nil }

@@ -230,7 +230,8 @@ func TestTheOpeningExperimentLosesTheFactAndAPinBringsItBack(t *testing.T) {
 func TestRecurrenceByHand(t *testing.T) {
 	r := &recurrence{threshold: 0.2, heads: make([][]entryHistory, 1)}
 	for step, row := range [][]float32{{.7, .3, 0, 0}, {.95, 0, .05, 0}, {1, 0, 0, 0}, {.7, .3, 0, 0}, {.75, 0, 0, .25}} {
-		r.add(0, row, step)
+		r.heads[0] = append(r.heads[0], make([]entryHistory, len(row)-len(r.heads[0]))...)
+		r.add(0, positions(0, len(row)), 0, row, step)
 	}
 	want := experiment.Recurrence{HeavyShare: .5, Threshold: .2, ActiveShare: .75, RecurringShare: .25, Gaps: []int{0, 1, 0, 1}, Window: 3}
 	if got := r.report(); asJSON(t, got) != asJSON(t, want) {

@@ -60,7 +60,7 @@ func (s *lockstep) pieceEnd(b *branch, limit int) int {
 	for _, l := range b.lanes {
 		limit = l.PieceLimit(b.fed, limit)
 	}
-	end := min(b.fed+limit, b.promptEnd())
+	end := min(b.fed+limit, b.promptEnd(), s.nextFreeing(b))
 	for _, boundary := range []int{b.turn.prompt.context, b.cut[0]} {
 		if boundary > b.fed {
 			end = min(end, boundary)

@@ -15,7 +15,7 @@ type prefixUser struct {
 	model *Model
 	first *turn
 	kind  backend.Type
-	// snapshots lists the positions at which summed attention is kept for later prompts.
+	// snapshots lists the positions at which summed attention and windows are kept for later prompts.
 	snapshots []int
 }
 
@@ -29,7 +29,7 @@ func newPrefixUser(j *Job, lanes []*lane) *prefixUser {
 		u.snapshots = append(u.snapshots, 1<<power)
 	}
 	for i, at := range u.snapshots {
-		u.snapshots[i] = max(at, 0) / cache.PrefixBlock * cache.PrefixBlock
+		u.snapshots[i] = min(max(at, 0), j.first.stable) / cache.PrefixBlock * cache.PrefixBlock
 	}
 	return u
 }
@@ -37,7 +37,7 @@ func newPrefixUser(j *Job, lanes []*lane) *prefixUser {
 // resumeLimit is the most tokens of the first prompt that may come from the prefix cache.
 func (u *prefixUser) resumeLimit(lanes []*lane) int {
 	context := u.first.prompt.context
-	limit := context - 1
+	limit := min(context-1, u.first.stable)
 	for _, l := range lanes {
 		limit = min(limit, l.ResumeLimit(context))
 	}
@@ -64,8 +64,12 @@ func (u *prefixUser) resume(b *branch) error {
 	return nil
 }
 
+func (u *prefixUser) needsSnapshots(b *branch) bool {
+	return b.cache.Signals.Sum || u.model.config.Windowed()
+}
+
 func (u *prefixUser) pieceEnd(b *branch, end int) int {
-	if !u.plain(b) || !b.cache.Signals.Sum {
+	if !u.plain(b) || !u.needsSnapshots(b) {
 		return end
 	}
 	for _, at := range u.snapshots {
@@ -81,8 +85,8 @@ func (u *prefixUser) passed(b *branch) error {
 		return nil
 	}
 	defer u.model.trimPrefixes()
-	withSums := b.cache.Signals.Sum && slices.Contains(u.snapshots, b.fed)
-	return u.model.prefixes.Store(b.cache, b.tokens(0, b.fed), withSums)
+	snapshot := u.needsSnapshots(b) && slices.Contains(u.snapshots, b.fed)
+	return u.model.prefixes.Store(b.cache, b.tokens(0, b.fed), snapshot)
 }
 
 // trimPrefixes holds the prefix cache to its limit, and to what runs leave free.

@@ -23,6 +23,8 @@ type entryHistory struct {
 	sum float32
 	// active is one more than the last active step, or 0.
 	active, gap int32
+	// seen is unset for an entry that left a window before any step.
+	seen bool
 }
 
 // newRecurrence takes the threshold that lazy would at the experiment's budget, or
@@ -45,18 +47,22 @@ func (r *recurrence) predicted(s *lockstep) error {
 	if r.full.branch == nil {
 		return nil
 	}
-	last, err := r.full.branch.cache.ReadAll(backend.Last)
+	b := r.full.branch
+	last, err := b.cache.ReadAll(backend.Last)
 	for head, row := range last {
-		r.add(head, row, s.step)
+		oldest := b.cache.OldestIn(head/s.job.model.config.KVHeads, b.fed-1)
+		r.heads[head] = append(r.heads[head], make([]entryHistory, b.fed-len(r.heads[head]))...)
+		r.add(head, b.cache.Heads[head].Positions, oldest, row, s.step)
 	}
 	return err
 }
 
-func (r *recurrence) add(head int, attention []float32, step int) {
-	r.heads[head] = append(r.heads[head], make([]entryHistory, len(attention)-len(r.heads[head]))...)
+// add takes in a step's attention to each slot, from a query that sees no position below oldest.
+func (r *recurrence) add(head int, positions []int32, oldest int32, attention []float32, step int) {
 	now := int32(step + 1)
-	for p, a := range attention {
-		e := &r.heads[head][p]
+	for slot, a := range attention {
+		e := &r.heads[head][positions[slot]]
+		e.seen = e.seen || positions[slot] >= oldest
 		e.sum += a
 		if float64(a) >= r.threshold {
 			if e.active > 0 {
@@ -88,6 +94,7 @@ func (r *recurrence) report() *experiment.Recurrence {
 	out := &experiment.Recurrence{Threshold: r.threshold, Gaps: []int{0}}
 	var entries, heavy, active, recurring, gaps int
 	for _, head := range r.heads {
+		head = slices.DeleteFunc(slices.Clone(head), func(e entryHistory) bool { return !e.seen })
 		sums := make([]float32, len(head))
 		for p, e := range head {
 			sums[p] = e.sum

@@ -6,20 +6,26 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"sync"
 	"testing"
 
 	"kvlab/engine/experiment"
 	"kvlab/internal/reference"
 )
 
-func TestReferenceCases(t *testing.T) {
-	cases, err := reference.Cases(referenceDir)
-	if err != nil || len(cases) != 54 {
+func TestReferenceCases(t *testing.T) { checkCases(t, "", 54) }
+
+func TestFamilyCases(t *testing.T) { checkCases(t, "families", 27) }
+
+func checkCases(t *testing.T, set string, count int) {
+	cases, err := reference.Cases(filepath.Join(referenceDir, set))
+	if err != nil || len(cases) != count {
 		t.Fatalf("%d cases, %v", len(cases), err)
 	}
 	for _, c := range cases {
 		t.Run(c.Name, func(t *testing.T) {
-			m := load(t, filepath.Base(c.Spec.Model), Options{})
+			m := load(t, filepath.Join(set, filepath.Base(c.Spec.Model)), Options{})
 			for _, neighbours := range [][]experiment.Policy{nil, policies(t, "random", "full")} {
 				spec := c.Spec
 				spec.Policies = append(neighbours, spec.Policies...)
@@ -32,25 +38,49 @@ func TestReferenceCases(t *testing.T) {
 }
 
 func TestRealModelEqualsTransformers(t *testing.T) {
-	m := loadReal(t, Options{})
-	data, err := os.ReadFile("../testdata/smollm2/greedy.json")
+	checkGreedy(t, loadReal(t, Options{}), "smollm2", 5)
+}
+
+// It takes 7 GB and some minutes, and so runs only on request.
+func TestSmolLM3EqualsTransformers(t *testing.T) {
+	if os.Getenv("KVLAB_TEST_SMOLLM3") == "" {
+		t.Skip("set KVLAB_TEST_SMOLLM3=1 to download and run HuggingFaceTB/SmolLM3-3B")
+	}
+	m, err := Load(t.Context(), "HuggingFaceTB/SmolLM3-3B", Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	checkGreedy(t, m, "smollm3", 3)
+}
+
+// checkGreedy runs at once the chats that scripts/expect/greedy.py recorded.
+func checkGreedy(t *testing.T, m *Model, folder string, count int) {
+	data, err := os.ReadFile(filepath.Join("../testdata", folder, "greedy.json"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	var cases []struct {
 		Messages  []experiment.Message
+		Template  map[string]any
 		PromptIDs []int `json:"prompt_ids"`
 		Tokens    []int
 	}
-	if err := json.Unmarshal(data, &cases); err != nil || len(cases) != 5 {
+	if err := json.Unmarshal(data, &cases); err != nil || len(cases) != count {
 		t.Fatalf("%d cases, %v", len(cases), err)
 	}
+	var runs sync.WaitGroup
 	for i, c := range cases {
-		got := mustRun(t, m, experiment.Spec{Messages: c.Messages, MaxTokens: 64, IgnoreEOS: true, Cache: "f32"})
-		if !slices.Equal(got.plan.Prompt, c.PromptIDs) || !slices.Equal(got.Lanes[0].Tokens, c.Tokens) {
-			t.Errorf("prompt %d: got %v then %v, want %v then %v", i, got.plan.Prompt, got.Lanes[0].Tokens, c.PromptIDs, c.Tokens)
-		}
+		runs.Go(func() {
+			t.Run(strconv.Itoa(i), func(t *testing.T) {
+				got := mustRun(t, m, experiment.Spec{Messages: c.Messages, Template: c.Template, MaxTokens: len(c.Tokens), IgnoreEOS: true, Cache: "f32"})
+				if !slices.Equal(got.plan.Prompt, c.PromptIDs) || !slices.Equal(got.Lanes[0].Tokens, c.Tokens) {
+					t.Errorf("got %v then %v, want %v then %v", got.plan.Prompt, got.Lanes[0].Tokens, c.PromptIDs, c.Tokens)
+				}
+			})
+		})
 	}
+	runs.Wait()
 }
 
 // halfTolerance is the stated bound on what the f16 cache does to a log-probability.

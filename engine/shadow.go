@@ -50,6 +50,9 @@ func (o *shadows) predicted(s *lockstep) error {
 		if full == nil || b == nil {
 			continue
 		}
+		if err := addLostInWindows(b, full, &s.job.model.config); err != nil {
+			return err
+		}
 		c.add(o.compare(b, &c.lane.record.trace))
 		if c.measured != c.lane || b.output.Token == full.output.Token {
 			continue
@@ -59,6 +62,21 @@ func (o *shadows) predicted(s *lockstep) error {
 			return err
 		}
 		c.lane.record.result.Diagnosis = diagnosis
+	}
+	return nil
+}
+
+// addLostInWindows fills in the heads of Output.Lost that a back end leaves at 0.
+func addLostInWindows(b, full *branch, config *backend.Config) error {
+	for layer := range config.Layers {
+		if b == full || config.Block(layer).Window == 0 {
+			continue
+		}
+		clear(b.output.Lost[layer*config.KVHeads:][:config.KVHeads]) // Several lanes may share the branch.
+		err := eachLost(b, full, layer, func(head int, _ int32, attention float32) { b.output.Lost[head] += attention })
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }

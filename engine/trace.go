@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 
 	"kvlab/engine/backend"
@@ -48,15 +49,18 @@ func (t *tracer) turnBegan(l *lane, kept int, cut [2]int) {
 	trace.Evicted = slices.Repeat([][]int32{gone}, t.model.heads())
 }
 
+// deviceAverages reports whether the attention is the back end's mean by slot, over all heads.
+func (t *tracer) deviceAverages() bool { return t.watch == nil && !t.model.config.Windowed() }
+
 func (t *tracer) predicting(_ *lockstep, b *branch) {
-	b.predict.Attention = t.watch == nil && slices.Contains(b.lanes, t.full)
+	b.predict.Attention = t.deviceAverages() && slices.Contains(b.lanes, t.full)
 }
 
 func (t *tracer) predicted(*lockstep) (err error) {
 	switch {
 	case t.full == nil || t.full.branch == nil:
 		t.attention = nil
-	case t.watch == nil:
+	case t.deviceAverages():
 		t.attention = slices.Clone(t.full.branch.output.Attention)
 	default:
 		t.attention, err = t.watchedAttention(t.full.branch)
@@ -70,10 +74,10 @@ func (t *tracer) watchedAttention(b *branch) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	kvHeads := t.model.config.KVHeads
+	kvHeads, watch := t.model.config.KVHeads, cmp.Or(t.watch, &experiment.Watch{Layer: -1, Head: -1})
 	mean, heads := make([]float32, b.fed), float32(0)
 	for head, row := range last {
-		if t.watch.Layer >= 0 && head/kvHeads != t.watch.Layer || t.watch.Head >= 0 && head%kvHeads != t.watch.Head {
+		if watch.Layer >= 0 && head/kvHeads != watch.Layer || watch.Head >= 0 && head%kvHeads != watch.Head {
 			continue
 		}
 		heads++
@@ -85,6 +89,22 @@ func (t *tracer) watchedAttention(b *branch) ([]float32, error) {
 		mean[p] /= heads
 	}
 	return mean, nil
+}
+
+func (t *tracer) expiring(b *branch, positions [][]int32) error {
+	for _, l := range b.lanes {
+		trace := &l.record.trace
+		if l.index == unlisted {
+			continue
+		}
+		if trace.Expired == nil {
+			trace.Expired = make([][]int32, len(positions))
+		}
+		for head, gone := range positions {
+			trace.Expired[head] = append(trace.Expired[head], gone...)
+		}
+	}
+	return nil
 }
 
 func (t *tracer) deciding(l *lane, v *evict.View) error {

@@ -19,13 +19,17 @@ type turn struct {
 	given []int32
 	// pinned is the text in which pins are sought.
 	pinned *prompt
+	// stable is the result of stableLength.
+	stable int
 }
 
 // newTurn returns the turn of a conversation that stands at a reply, whose prompt is p.
 func (j *Job) newTurn(number int, chat conversation, p *prompt) (*turn, error) {
 	t := &turn{number: number, chat: chat, prompt: p, roles: p.roles(), pinned: p}
-	if !chat.logged() {
-		return t, nil
+	var err error
+	t.stable, err = j.stableLength(t)
+	if err != nil || !chat.logged() {
+		return t, err
 	}
 	whole, err := j.renderAfter(t, chat.replied(""), false)
 	if err != nil {
@@ -59,6 +63,7 @@ func (s *lockstep) start(lanes []*lane) error {
 		}
 		trunk := &branch{turn: &turn{prompt: &prompt{}}}
 		trunk.cache = s.job.model.pool.New(kind, exact, signalsOf(alike))
+		trunk.cache.Long = s.job.long()
 		trunk.adopt(alike)
 		s.branches = append(s.branches, trunk)
 		if err := s.beginTurn(trunk, s.job.first); err != nil {
@@ -133,10 +138,15 @@ func (s *lockstep) moveTo(b *branch, t *turn) error {
 		newlyCut = [2]int{min(max(cut[0], b.cut[1]), cut[1]), cut[1]}
 		first.record.addEvicted((newlyCut[1] - newlyCut[0]) * len(b.cache.Heads))
 	}
+	kept, err := b.resumable(kept)
+	if err != nil {
+		return err
+	}
 	if err := b.rewind(kept); err != nil {
 		return err
 	}
 	b.turn, b.reply, b.cut = t, newReply(s.job.rules, t), cut
+	b.cache.Cut = [2]int32{int32(cut[0]), int32(cut[1])}
 	if b.fed >= cut[0] {
 		b.fed = max(b.fed, cut[1])
 	}
@@ -155,6 +165,7 @@ func (b *branch) rewind(position int) error {
 	if position == b.fed {
 		return nil
 	}
+	b.cache.Hide(position)
 	gone := b.entriesFrom(position)
 	if err := b.cache.Evict(gone); err != nil {
 		return err
@@ -164,7 +175,7 @@ func (b *branch) rewind(position int) error {
 			return err
 		}
 	}
-	b.fed, b.queries = position, nil
+	b.fed, b.queries, b.earliest = position, nil, min(b.earliest, position)
 	return nil
 }
 

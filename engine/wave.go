@@ -84,7 +84,7 @@ func (w *wave) usePrefixes() error {
 		return err
 	}
 	w.prefixTokens, w.prefixBytes = trunk.fed, trunk.cache.Bytes()
-	return nil
+	return w.loop.slideResumed(trunk)
 }
 
 // prefillReporter tells how far a prompt has been read.

@@ -114,8 +114,8 @@ const (
 )
 
 // Window asks about the newest len(Positions) queries, which a cache has kept.
-// A query sees the resident entries from position Oldest to its own; one that
-// sees none gives no attention.
+// A query sees the resident entries from position Oldest to its own, as far as the
+// layer's window lets it; one that sees none gives no attention.
 type Window struct {
 	Kind WindowKind
 	// Positions are those of the queries, oldest first.

@@ -18,6 +18,8 @@ type Plan struct {
 	// A head's index is layer*KVHeads + its number in the layer.
 	Layers  int `json:"layers"`
 	KVHeads int `json:"kv_heads"`
+	// Windows has each layer's sliding window, 0 for one without. It is nil if no layer has one.
+	Windows []int `json:"windows,omitempty"`
 	// Prompt has the ids of the first prompt, and Pieces the text of each. A token
 	// that ends inside a character has that character's bytes in a later piece.
 	Prompt []int    `json:"prompt"`
@@ -116,8 +118,11 @@ type Trace struct {
 
 // LaneTrace is the detail of one lane's step.
 type LaneTrace struct {
-	// Evicted lists, for each head, the positions that left in this step. It is nil if none did.
+	// Evicted lists, for each head, the positions evicted in this step. It is nil if none was.
 	Evicted [][]int32
+	// Expired lists in the same way those that were freed as they lay outside a layer's
+	// sliding window, which is no eviction.
+	Expired [][]int32
 	// Lost is Shadow.Lost for each head.
 	Lost []float32
 	// Fed is set when a later turn begins. It has the text of the tokens that were

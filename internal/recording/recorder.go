@@ -79,14 +79,15 @@ func (r *Recorder) addLane(lane int, now experiment.LaneStep, trace experiment.L
 	}
 	m.born = min(m.born, m.length)
 	l.moments, r.shape.positions = append(l.moments, m), max(r.shape.positions, m.length)
-	for h, positions := range trace.Evicted {
+	gone := departures(trace)
+	for h, positions := range gone {
 		l.heads[h].add(step, positions)
 		l.dropped[h] += len(positions)
 	}
 	if m.born < before {
 		l.recount()
 	}
-	r.parts[ledgerPart(lane)] = r.tally.appendStep(r.parts[ledgerPart(lane)], m, trace.Evicted)
+	r.parts[ledgerPart(lane)] = r.tally.appendStep(r.parts[ledgerPart(lane)], m, gone)
 
 	if step%chunkSteps == 0 {
 		clear(l.kept)
@@ -99,6 +100,23 @@ func (r *Recorder) addLane(lane int, now experiment.LaneStep, trace experiment.L
 		r.record = binary.LittleEndian.AppendUint16(r.record, narrow(lost))
 	}
 	r.flush(gridPart(lane, step))
+}
+
+// departures lists what left each head at a step, by eviction or through a window.
+// Plan.Windows tells a reader which it was.
+func departures(trace experiment.LaneTrace) [][]int32 {
+	if trace.Expired == nil {
+		return trace.Evicted
+	}
+	gone := make([][]int32, len(trace.Expired))
+	for h := range gone {
+		gone[h] = slices.Clone(trace.Expired[h])
+		if trace.Evicted != nil {
+			gone[h] = append(gone[h], trace.Evicted[h]...)
+		}
+		slices.Sort(gone[h])
+	}
+	return gone
 }
 
 // recount forgets the evictions of entries that later turns have replaced.

@@ -28,7 +28,8 @@ type Case struct {
 	Want struct {
 		Tokens   []int
 		Logprobs []float32
-		Kept     [][][]int32
+		// Kept is nil in a case whose source has no cache.
+		Kept [][][]int32
 	}
 }
 
@@ -61,7 +62,7 @@ func (c Case) Check(got experiment.LaneResult) error {
 			return fmt.Errorf("step %d: log-probability is %g, want %g", step, got.Logprobs[step], want)
 		}
 	}
-	if !reflect.DeepEqual(got.Kept, c.Want.Kept) {
+	if c.Want.Kept != nil && !reflect.DeepEqual(got.Kept, c.Want.Kept) {
 		return fmt.Errorf("kept positions are %v, want %v", got.Kept, c.Want.Kept)
 	}
 	return nil

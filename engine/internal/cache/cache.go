@@ -13,9 +13,11 @@ type Cache struct {
 	pool *Pool
 	// order lists each head's slots by ascending position, and sorted those positions.
 	order, sorted [][]int32
-	copies        []backend.PagePair
-	moves         []backend.Move
-	holes         []int32
+	// hidden counts the first of them, which are outside the layer's window.
+	hidden []int
+	copies []backend.PagePair
+	moves  []backend.Move
+	holes  []int32
 }
 
 // New returns an empty cache.
@@ -23,20 +25,20 @@ func (p *Pool) New(t backend.Type, exact bool, signals backend.Signals) *Cache {
 	heads := p.Config.Layers * p.Config.KVHeads
 	return &Cache{
 		Cache: backend.Cache{Type: t, Exact: exact, Signals: signals, Heads: make([]backend.Head, heads)},
-		pool:  p, order: make([][]int32, heads), sorted: make([][]int32, heads),
+		pool:  p, order: make([][]int32, heads), sorted: make([][]int32, heads), hidden: make([]int, heads),
 	}
 }
 
 // OnDevice is that of the cache's pool.
 func (c *Cache) OnDevice(call func(backend.Model) error) error { return c.pool.OnDevice(call) }
 
-// Order lists a head's slots by ascending position. The caller must not change it.
-func (c *Cache) Order(head int) []int32 { return c.order[head] }
+// Order lists a head's slots by ascending position, less the hidden. The caller must not change it.
+func (c *Cache) Order(head int) []int32 { return c.order[head][c.hidden[head]:] }
 
-// Sorted lists a head's positions in ascending order. The caller must not change it.
-func (c *Cache) Sorted(head int) []int32 { return c.sorted[head] }
+// Sorted lists a head's positions in ascending order, less the hidden. The caller must not change it.
+func (c *Cache) Sorted(head int) []int32 { return c.sorted[head][c.hidden[head]:] }
 
-// Entries counts the entries of all heads.
+// Entries counts the entries of all heads, hidden or not.
 func (c *Cache) Entries() int {
 	n := 0
 	for _, positions := range c.sorted {
@@ -120,6 +122,7 @@ func (c *Cache) Fork(t backend.Type, signals backend.Signals) (*Cache, error) {
 	defer c.pool.mu.Unlock()
 	f := c.pool.New(t, c.Exact, signals)
 	f.Long, f.Cut = c.Long, c.Cut
+	copy(f.hidden, c.hidden)
 	for i, h := range c.Heads {
 		f.Heads[i].Positions = slices.Clone(h.Positions)
 		f.order[i], f.sorted[i] = slices.Clone(c.order[i]), slices.Clone(c.sorted[i])

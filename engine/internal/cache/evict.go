@@ -1,11 +1,31 @@
 package cache
 
-import "kvlab/engine/backend"
+import (
+	"slices"
+
+	"kvlab/engine/backend"
+)
 
 // Evict removes entries. drop[head] lists them in ascending order, as indices
 // into Sorted(head). Entries from the tail fill the holes, so a head stays dense
 // and returns the pages that it no longer needs.
-func (c *Cache) Evict(drop [][]int32) error {
+func (c *Cache) Evict(drop [][]int32) error { return c.remove(c.AmongAll(drop)) }
+
+// AmongAll turns indices into Sorted into indices among all of a head's entries, the hidden included.
+func (c *Cache) AmongAll(drop [][]int32) [][]int32 {
+	if slices.Max(c.hidden) == 0 {
+		return drop
+	}
+	all := make([][]int32, len(drop))
+	for head, gone := range drop {
+		for _, i := range gone {
+			all[head] = append(all[head], i+int32(c.hidden[head]))
+		}
+	}
+	return all
+}
+
+func (c *Cache) remove(drop [][]int32) error {
 	c.pool.mu.Lock()
 	defer c.pool.mu.Unlock()
 	c.moves = c.moves[:0]

@@ -23,12 +23,16 @@ type Prefixes struct {
 type blockKey struct {
 	parent *block
 	kind   backend.Type
+	long   bool
 	tokens [PrefixBlock]int32
 }
 
 type block struct {
-	key   blockKey
-	pages []backend.Page // head by head
+	key blockKey
+	// pages has those of the heads without a window, head by head.
+	pages []backend.Page
+	// windows, if kept, has the heads with a window as they stood at the end of this block.
+	windows []backend.Head
 	// sums, if kept, is each head's summed attention at the end of this block.
 	sums  [][]float32
 	bytes int64
@@ -42,10 +46,10 @@ func (p *Pool) NewPrefixes() *Prefixes { return &Prefixes{pool: p, blocks: map[b
 func (x *Prefixes) Bytes() int64 { return x.bytes.Load() }
 
 // match returns the stored blocks that begin tokens.
-func (x *Prefixes) match(kind backend.Type, tokens []int32) (chain []*block) {
+func (x *Prefixes) match(c *Cache, tokens []int32) (chain []*block) {
 	var parent *block
 	for at := 0; at+PrefixBlock <= len(tokens); at += PrefixBlock {
-		parent = x.blocks[blockKey{parent, kind, [PrefixBlock]int32(tokens[at:])}]
+		parent = x.blocks[blockKey{parent, c.Type, c.Long, [PrefixBlock]int32(tokens[at:])}]
 		if parent == nil {
 			break
 		}
@@ -60,27 +64,36 @@ func (x *Prefixes) touch(chain []*block) {
 	}
 }
 
+func (b *block) canResume(c *Cache) bool {
+	return (!c.Signals.Sum || b.sums != nil) && (!c.pool.Config.Windowed() || b.windows != nil)
+}
+
 // Resume fills an empty cache with the longest stored start of tokens that has the
 // signals it needs, and returns that length.
 func (x *Prefixes) Resume(c *Cache, tokens []int32) (int, error) {
 	x.pool.mu.Lock()
 	defer x.pool.mu.Unlock()
-	chain := x.match(c.Type, tokens)
-	for len(chain) > 0 && c.Signals.Sum && chain[len(chain)-1].sums == nil {
+	chain := x.match(c, tokens)
+	for len(chain) > 0 && !chain[len(chain)-1].canResume(c) {
 		chain = chain[:len(chain)-1]
 	}
 	if len(chain) == 0 {
 		return 0, nil
 	}
 	x.touch(chain)
-	n, each := len(chain)*PrefixBlock, Pages(PrefixBlock)
+	n, each, first := len(chain)*PrefixBlock, Pages(PrefixBlock), 0
 	for head := range c.Heads {
 		h := &c.Heads[head]
-		for _, b := range chain {
-			h.Pages = append(h.Pages, b.pages[head*each:(head+1)*each]...)
+		if c.window(head) > 0 {
+			c.restore(head, chain[len(chain)-1].windows[head])
+		} else {
+			for _, b := range chain {
+				h.Pages = append(h.Pages, b.pages[first:first+each]...)
+			}
+			c.label(head, 0, n)
+			first += each
 		}
 		x.pool.retain(c.Type, h.Pages)
-		c.label(head, 0, n)
 	}
 	heads := x.pool.Config.KVHeads
 	for layer := 0; c.Signals.Sum && layer < x.pool.Config.Layers; layer++ {
@@ -91,11 +104,12 @@ func (x *Prefixes) Resume(c *Cache, tokens []int32) (int, error) {
 	return n, nil
 }
 
-// Store keeps the whole blocks of a cache that holds exactly tokens, all from a
-// prefill. With sums, tokens must end at a block's end.
-func (x *Prefixes) Store(c *Cache, tokens []int32, sums bool) error {
+// Store keeps the whole blocks of a cache that has been through a prefill of exactly
+// tokens. A snapshot, for which tokens must end at a block's end, also keeps what
+// later tokens change: the summed attention, and the heads with a window.
+func (x *Prefixes) Store(c *Cache, tokens []int32, snapshot bool) error {
 	var summed [][]float32
-	if sums {
+	if snapshot && c.Signals.Sum {
 		var err error
 		summed, err = c.ReadAll(backend.Sum)
 		if err != nil {
@@ -104,27 +118,43 @@ func (x *Prefixes) Store(c *Cache, tokens []int32, sums bool) error {
 	}
 	x.pool.mu.Lock()
 	defer x.pool.mu.Unlock()
-	chain, each := x.match(c.Type, tokens), Pages(PrefixBlock)
+	chain, each := x.match(c, tokens), Pages(PrefixBlock)
 	for i := len(chain); i < len(tokens)/PrefixBlock; i++ {
-		b := &block{key: blockKey{kind: c.Type, tokens: [PrefixBlock]int32(tokens[i*PrefixBlock:])}}
+		b := &block{key: blockKey{kind: c.Type, long: c.Long, tokens: [PrefixBlock]int32(tokens[i*PrefixBlock:])}}
 		if i > 0 {
 			b.key.parent = chain[i-1]
 		}
-		for _, h := range c.Heads {
-			b.pages = append(b.pages, h.Pages[i*each:(i+1)*each]...)
+		for head, h := range c.Heads {
+			if c.window(head) == 0 {
+				b.pages = append(b.pages, h.Pages[i*each:(i+1)*each]...)
+			}
 		}
 		x.pool.retain(c.Type, b.pages)
-		x.grow(b, int64(len(b.pages))*x.pool.PageBytes(c.Type))
+		// A block without pages still counts its tokens, or it would never be trimmed.
+		x.grow(b, max(int64(len(b.pages))*x.pool.PageBytes(c.Type), 4*PrefixBlock))
 		x.blocks[b.key], b.place = b, x.recent.PushFront(b)
 		chain = append(chain, b)
 	}
 	x.touch(chain)
-	if sums && chain[len(chain)-1].sums == nil {
-		last := chain[len(chain)-1]
-		last.sums = summed
-		x.grow(last, int64(4*len(summed)*len(tokens)))
+	if snapshot {
+		x.keepSnapshot(chain[len(chain)-1], c, summed)
 	}
 	return nil
+}
+
+func (x *Prefixes) keepSnapshot(b *block, c *Cache, sums [][]float32) {
+	if b.sums == nil && sums != nil {
+		b.sums = sums
+		x.grow(b, 4*int64(c.Entries()))
+	}
+	if b.windows != nil || !x.pool.Config.Windowed() {
+		return
+	}
+	b.windows = c.snapshot()
+	for _, h := range b.windows {
+		x.pool.retain(c.Type, h.Pages)
+		x.grow(b, int64(len(h.Pages))*x.pool.PageBytes(c.Type)+4*int64(len(h.Positions)))
+	}
 }
 
 func (x *Prefixes) grow(b *block, bytes int64) {
@@ -140,6 +170,9 @@ func (x *Prefixes) Trim(limit int64) {
 		b := x.recent.Remove(x.recent.Back()).(*block)
 		delete(x.blocks, b.key)
 		x.pool.release(b.key.kind, b.pages...)
+		for _, h := range b.windows {
+			x.pool.release(b.key.kind, h.Pages...)
+		}
 		x.bytes.Add(-b.bytes)
 	}
 }

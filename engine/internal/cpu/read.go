@@ -110,7 +110,8 @@ func (w *worker) foldQuery(dst []float32, query int, scores kernel.Rows, positio
 	if window.Kind == backend.GroupAttention {
 		clear(dst[query*n:][:n])
 	}
-	if hide(scores, positions, window.Oldest, window.Positions[query]) == n {
+	oldest := max(window.Oldest, w.reading.cache.Oldest(window.Positions[query], w.blocks[w.reading.layer].Window))
+	if hide(scores, positions, oldest, window.Positions[query]) == n {
 		return
 	}
 	for g := range w.group {

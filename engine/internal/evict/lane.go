@@ -30,7 +30,7 @@ type Lane struct {
 // stage is a resolved stage with what it has gathered in one lane.
 type stage struct {
 	*resolve.Stage
-	// states has each head's Head.State.
+	// states has each head's Head.State, after that of its hidden entries.
 	states [][]float32
 	// tallies has an item for each query head of the model.
 	tallies []tally
@@ -110,8 +110,18 @@ func (l *Lane) Apply(v *View, evict func(drop [][]int32) error) error {
 	return nil
 }
 
-// Forget drops the state of entries that leave the cache, given as indices by position.
-func (l *Lane) Forget(drop [][]int32) {
+// Expired drops the state of each head's oldest entries, whose positions are given.
+func (l *Lane) Expired(positions [][]int32) {
+	for _, s := range l.stages {
+		for head, state := range s.states {
+			s.states[head] = slices.Delete(state, 0, min(len(state), len(positions[head])*s.State))
+		}
+	}
+}
+
+// forget drops the state of entries that leave a cache, given as for its Evict.
+func (l *Lane) forget(c *cache.Cache, drop [][]int32) {
+	drop = c.AmongAll(drop)
 	for _, s := range l.stages {
 		s.peaks = nil
 		for head, state := range s.states {
@@ -128,7 +138,7 @@ func (l *Lane) Evict(v *View, drop [][]int32) error {
 	if err != nil {
 		return err
 	}
-	l.Forget(drop)
+	l.forget(v.Cache, drop)
 	if err := v.Cache.Evict(drop); err != nil {
 		return err
 	}
@@ -143,7 +153,7 @@ func (l *Lane) Evict(v *View, drop [][]int32) error {
 
 // Rewound tells the lane that its cache has lost every position from next on.
 func (l *Lane) Rewound(c *cache.Cache, gone [][]int32, next int) error {
-	l.Forget(gone)
+	l.forget(c, gone)
 	if l.sinks == nil {
 		return nil
 	}

@@ -1,9 +1,33 @@
 package evict
 
 import (
+	"slices"
+
 	"kvlab/engine/backend"
 	"kvlab/engine/policy"
 )
+
+// ObserveQueries serves the scorers that see every query of a prompt. It comes right after
+// a pass, before the entries that the first of those queries saw are hidden by a window.
+func (l *Lane) ObserveQueries(v *View) error {
+	for _, s := range l.stages {
+		if s.spent || !s.observesEachQuery(v) {
+			continue
+		}
+		err := l.eachLayer(s.Layers, true, func(r *reader, layer int) error {
+			r.begin(l, v, layer)
+			return r.observeEachQuery(s)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) observesEachQuery(v *View) bool {
+	return s.Observe != nil && s.EveryQuery && v.Event < FirstToken
+}
 
 // Observe updates what the lane keeps for its scorers after a pass. It comes before Apply.
 func (l *Lane) Observe(v *View) error {
@@ -33,15 +57,7 @@ func (l *Lane) Observe(v *View) error {
 
 // updateStates calls the scorer's Observe.
 func (l *Lane) updateStates(s *stage, v *View) error {
-	switch {
-	case s.Observe == nil:
-		return nil
-	case s.EveryQuery && v.Event < FirstToken:
-		return l.eachLayer(s.Layers, true, func(r *reader, layer int) error {
-			r.begin(l, v, layer)
-			return r.observeEachQuery(s)
-		})
-	case !s.sees(v):
+	if s.Observe == nil || s.observesEachQuery(v) || !s.sees(v) {
 		return nil
 	}
 	return l.eachLayer(s.Layers, v.Cache.Entries() > parallelEntries, func(r *reader, layer int) error {
@@ -66,8 +82,10 @@ func (r *reader) observeEachQuery(s *stage) error {
 	for k, whole := range r.heads {
 		h := whole
 		for q, row := range rows[k] {
-			seen := len(whole.Position) - (len(queries) - 1 - q)
-			h.Newest, h.Position, h.Attention, h.State = queries[q], whole.Position[:seen], row[:seen], whole.State[:seen*s.State]
+			from, _ := slices.BinarySearch(whole.Position, r.view.Cache.OldestIn(r.layer, int(queries[q])))
+			to := len(whole.Position) - (len(queries) - 1 - q)
+			h.Newest, h.Position, h.Attention = queries[q], whole.Position[from:to], row[from:to]
+			h.State = whole.State[from*s.State : to*s.State]
 			s.Observe(&h)
 		}
 	}

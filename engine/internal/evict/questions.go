@@ -21,12 +21,7 @@ func (l *Lane) Questions(v *View) (questions []backend.Question) {
 			selection := l.selection(s, v)
 			questions = append(questions, backend.Question{Cache: &v.Cache.Cache, Selection: &selection})
 		}
-		observesRows := s.Observe != nil && s.EveryQuery && v.Event < FirstToken
-		if observesRows {
-			rows := backend.Window{Kind: backend.GroupAttention, Positions: v.newestQueries(v.Added)}
-			questions = append(questions, backend.Question{Cache: &v.Cache.Cache, Windows: l.inLayers(s, v, rows)})
-		}
-		observes := s.Observe != nil && !observesRows && s.sees(v)
+		observes := s.Observe != nil && !s.observesEachQuery(v) && s.sees(v)
 		if s.Needs != 0 && (observes || evicts && !lowest) {
 			questions = append(questions, l.signalsQuestion(s, v))
 		}
@@ -48,22 +43,14 @@ func (l *Lane) signalsQuestion(s *stage, v *View) backend.Question {
 	if s.Needs&(policy.Keys|policy.UnrotatedKeys) != 0 {
 		q.Columns = append(q.Columns, backend.Keys)
 	}
-	var windows []backend.Window
-	if s.Needs&policy.WindowLogits != 0 {
-		windows = append(windows, s.window(v, backend.GroupLogits))
-	}
-	if s.Needs&policy.WindowAttention != 0 {
-		windows = append(windows, s.window(v, backend.WeightedAttention))
-	}
-	q.Windows = l.inLayers(s, v, windows...)
-	return q
-}
-
-// inLayers gives windows as they are asked of each of a stage's layers.
-func (l *Lane) inLayers(s *stage, v *View, windows ...backend.Window) [][]backend.Window {
-	layers := make([][]backend.Window, l.Env.Config.Layers)
+	q.Windows = make([][]backend.Window, l.Env.Config.Layers)
 	for _, layer := range s.Layers {
-		layers[layer] = append(layers[layer], windows...)
+		if s.Needs&policy.WindowLogits != 0 {
+			q.Windows[layer] = append(q.Windows[layer], s.window(v, layer, backend.GroupLogits))
+		}
+		if s.Needs&policy.WindowAttention != 0 {
+			q.Windows[layer] = append(q.Windows[layer], s.window(v, layer, backend.WeightedAttention))
+		}
 	}
-	return layers
+	return q
 }

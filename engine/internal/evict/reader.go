@@ -87,9 +87,10 @@ func (r *reader) loadState(s *stage) {
 		h, head := &r.heads[k], r.index(k)
 		h.Budget = s.Budget
 		if s.states != nil {
-			missing := len(h.Position)*s.State - len(s.states[head])
+			hidden := r.view.Cache.Hidden(head)
+			missing := (hidden+len(h.Position))*s.State - len(s.states[head])
 			s.states[head] = append(s.states[head], make([]float32, missing)...)
-			h.State = s.states[head]
+			h.State = s.states[head][hidden*s.State:]
 		}
 	}
 }

@@ -81,8 +81,9 @@ func (r *reader) loadQueries(s *stage) error {
 }
 
 // window is what a stage asks the device about the newest queries.
-func (s *stage) window(v *View, kind backend.WindowKind) backend.Window {
+func (s *stage) window(v *View, layer int, kind backend.WindowKind) backend.Window {
 	w := backend.Window{Kind: kind, Positions: v.newestQueries(len(s.Window))}
+	w.Oldest = v.Cache.OldestIn(layer, v.Fed)
 	if kind == backend.WeightedAttention {
 		w.Weights = s.Window[len(s.Window)-len(w.Positions):]
 	}
@@ -112,7 +113,7 @@ func (r *reader) rows(w backend.Window) ([][][]float32, error) {
 
 func (r *reader) loadWindows(s *stage) error {
 	if s.Needs&policy.WindowLogits != 0 {
-		logits, err := r.rows(s.window(r.view, backend.GroupLogits))
+		logits, err := r.rows(s.window(r.view, r.layer, backend.GroupLogits))
 		if err != nil {
 			return err
 		}
@@ -121,7 +122,7 @@ func (r *reader) loadWindows(s *stage) error {
 		}
 	}
 	if s.Needs&policy.WindowAttention != 0 {
-		votes, err := r.rows(s.window(r.view, backend.WeightedAttention))
+		votes, err := r.rows(s.window(r.view, r.layer, backend.WeightedAttention))
 		if err != nil {
 			return err
 		}

@@ -86,8 +86,8 @@ func (d *description) setWindows(c *config, slides func(layer int) bool) error {
 		if !sliding {
 			continue
 		}
-		if c.SlidingWindow == nil || *c.SlidingWindow < 1 {
-			return experiment.Invalidf("config.json: layer %d slides, so sliding_window must be 1 or more; restore the model's own file", layer)
+		if c.SlidingWindow == nil || *c.SlidingWindow < 2 {
+			return experiment.Invalidf("config.json: layer %d slides, so sliding_window must be 2 or more; restore the model's own file", layer)
 		}
 		d.Blocks[layer].Window = *c.SlidingWindow
 	}

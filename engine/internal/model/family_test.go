@@ -47,7 +47,7 @@ func TestFamiliesRefuseWhatTheyDoNotCompute(t *testing.T) {
 	for _, c := range [][3]string{
 		{"smollm3", `"no_rope_layers": [1]`, "an item for each of the 4 layers"},
 		{"smollm3", `"no_rope_layers": null, "no_rope_layer_interval": 0`, "no_rope_layer_interval"},
-		{"mistral", `"sliding_window": -1`, "sliding_window must be 1 or more"},
+		{"mistral", `"sliding_window": -1`, "sliding_window must be 2 or more"},
 		{"mistral", `"auto_map": {"AutoConfig": "x"}`, "auto_map"},
 		{"mistral", `"layer_types": ["full_attention"]`, "layer_types has 1 items for 2 layers"},
 		{"mistral", `"layer_types": ["full_attention", "chunked_attention"]`, "chunked_attention"},

@@ -208,6 +208,9 @@ func (o *Model) Window(m *Memory, layer, kv int, w backend.Window) [][]float64 {
 	}
 	for i, q := range m.Queries[layer][len(m.Queries[layer])-len(w.Positions):] {
 		from, to := before(head, w.Oldest), before(head, w.Positions[i]+1)
+		for window := o.block(layer).Window; window > 0 && from < to && m.distance(head[from].Position, w.Positions[i]) >= window; {
+			from++
+		}
 		for g, scores := range o.Scores(head, q, layer, kv) {
 			switch {
 			case w.Kind == backend.GroupLogits:

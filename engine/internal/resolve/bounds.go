@@ -7,6 +7,8 @@ const (
 	ObservedQueries = 64
 	// TalliedQueries is how many a Tally takes in after one pass.
 	TalliedQueries = 128
+	// FreeEvery is how often, inside a prompt, the entries that have left a window are freed.
+	FreeEvery = 256
 )
 
 // PromptQueries is how many queries of a prompt the stage can take after one pass, if
@@ -54,6 +56,8 @@ type Shape struct {
 	Late int
 	// Reply is the longest reply.
 	Reply int
+	// Turns is set if there is more than one reply.
+	Turns bool
 }
 
 // Entries bounds the mean entries of a head before the first eviction and after it.
@@ -62,6 +66,9 @@ func (p *Plan) Entries(shape Shape) (before, after int) {
 	layers, evicts := p.Env.Config.Layers, false
 	for layer := range layers {
 		b, a := p.layerEntries(layer, shape)
+		if window := p.Env.Config.Block(layer).Window; window > 0 {
+			b, a = p.throughWindow(window, b, a, shape)
+		}
 		evicts = evicts || a < shape.Total
 		before, after = before+b, after+a
 	}
@@ -71,6 +78,30 @@ func (p *Plan) Entries(shape Shape) (before, after int) {
 		return before + firstRehearsal, 0
 	}
 	return before + firstRehearsal, after + laterRehearsal
+}
+
+// throughWindow turns a layer's bounds into those with a window, whose entries stay
+// for a while after they have left it.
+func (p *Plan) throughWindow(window, before, after int, shape Shape) (int, int) {
+	if shape.Turns { // They stay for as long as a later turn may go back to them.
+		return shape.Total, shape.Total
+	}
+	uneven := func(s *Stage) bool { return s.Method == Pyramid || s.Method == Model || s.Weights != nil }
+	if slices.ContainsFunc(p.Stages, uneven) { // Other layers may use what this one cannot.
+		window = max(window, after+1)
+	}
+	before = min(min(before, window-1)+min(FreeEvery, shape.Prompt), shape.Total)
+	after = min(min(after, window)+min(FreeEvery, shape.Late), shape.Total)
+	return before, after
+}
+
+// Widest bounds the positions that any layer would hold at once, if it had no window.
+func (p *Plan) Widest(shape Shape) (entries int) {
+	for layer := range p.Env.Config.Layers {
+		before, after := p.layerEntries(layer, shape)
+		entries = max(entries, before, after)
+	}
+	return entries
 }
 
 // rehearsals bounds the entries that a rehearsal adds before the first eviction and after it.
@@ -85,7 +116,7 @@ func (p *Plan) rehearsals(shape Shape) (first, later int) {
 	return first, later
 }
 
-// layerEntries is Entries for one layer. Where a stage lets layers differ, it holds on their mean.
+// layerEntries is Entries for one layer, if it had no window. Where a stage lets layers differ, it holds on their mean.
 func (p *Plan) layerEntries(layer int, shape Shape) (before, after int) {
 	before, after = shape.Total, shape.Total
 	if p.Truncate > 0 {
