@@ -20,14 +20,7 @@ type fetcher struct {
 // fetchModel fetches the files that make a snapshot usable after the optional ones,
 // so that a download that stops half way never passes for a whole one.
 func (f *fetcher) fetchModel(ctx context.Context, weights bool) error {
-	err := f.fetch(ctx, "config.json")
-	missing := errors.Is(err, errNotFound)
-	if (missing || err == nil && weights) && f.hasAdapter(ctx) {
-		return model.AdapterError(model.AdapterConfig)
-	}
-	if missing {
-		return experiment.Invalidf("there is no such folder, and %s has no such model with a config.json; check the name", f.endpoint.Host)
-	} else if err != nil {
+	if err := f.fetchConfig(ctx, weights); err != nil {
 		return err
 	}
 	if weights {
@@ -49,6 +42,19 @@ func (f *fetcher) fetchModel(ctx context.Context, weights bool) error {
 		}
 	}
 	return f.makeCurrent()
+}
+
+// fetchConfig refuses an adapter, unless only the tokenizer beside it is wanted.
+func (f *fetcher) fetchConfig(ctx context.Context, weights bool) error {
+	err := f.fetch(ctx, "config.json")
+	missing := errors.Is(err, errNotFound)
+	if (missing || err == nil && weights) && f.hasAdapter(ctx) {
+		return model.AdapterError(model.AdapterConfig)
+	}
+	if missing {
+		return experiment.Invalidf("there is no such folder, and %s has no such model with a config.json; check the name", f.endpoint.Host)
+	}
+	return err
 }
 
 // hasAdapter reports whether the repository holds a LoRA or the like, alone or beside whole weights.
