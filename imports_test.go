@@ -31,7 +31,7 @@ var mayImport = map[string][]string{
 	"internal/noise":       {"engine/backend"},
 	"notebooks":            {"engine/experiment"},
 	"internal":             {"engine/", "server/protocol"},
-	"internal/eval":        {"engine/experiment", "engine/dataset"},
+	"internal/eval":        {"engine/experiment", "engine/dataset", "engine/study/report"},
 	"server/protocol":      {"engine/experiment"},
 	"server/client":        {"engine/experiment", "server/protocol"},
 	"server":               {"engine/", "internal/", "notebooks/", "web"},

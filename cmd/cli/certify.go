@@ -1,18 +1,16 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"kvlab/engine"
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/engine/study/report"
+	"kvlab/internal/eval/advice"
 )
 
 func init() { subcommands = append(subcommands, newCertifyCommand) }
@@ -30,6 +28,9 @@ type certifyReport struct {
 	Test            *certify.Observed           `json:"test,omitempty"`
 	UncertifiedTest *certify.Observed           `json:"uncertified_test,omitempty"`
 	Tasks           map[string]certify.Observed `json:"tasks,omitempty"`
+	Caveats         []string                    `json:"caveats,omitempty"`
+	// Next is set once a policy's certificate is written.
+	Next *report.Next `json:"next,omitempty"`
 }
 
 func newCertifyCommand() *cobra.Command {
@@ -44,10 +45,15 @@ is none, the answer is the full cache.
 FILE is CSV, JSON Lines, JSON or Parquet; - reads standard input. Its columns are
 item, arm, retention (0 to 1) and score (0 to 1, higher is better). The baseline is
 the arm full. Each other arm is a ladder, tested from its highest retention down.
-Fix the limits before you look at the scores.`,
+Items with one group or conversation_id are one trial. Fix the limits before you
+look at the scores.
+
+On a study's results.csv it reaches the study's verdict and writes its certificate.
+Other files do not say what ran, so --out needs --model and --policy for them.`,
 		Example: `  kvlab certify results.csv
   kvlab certify results.jsonl --risk 0.1 --json
-  kvlab certify results.csv --model HuggingFaceTB/SmolLM2-135M-Instruct --out certificate.json`,
+  kvlab certify mild.out/results.csv --out certificate.json
+  kvlab certify scores.csv --model HuggingFaceTB/SmolLM2-135M-Instruct --policy snapkv:budget=50% --out certificate.json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return experiment.Invalidf("give one file of per-item results, or - for standard input")
@@ -61,9 +67,9 @@ Fix the limits before you look at the scores.`,
 	f.Float64Var(&o.limits.Tolerance, "tolerance", o.limits.Tolerance, "the loss of score above which an item is harmed")
 	f.BoolVar(&o.json, "json", false, "print one JSON object")
 	f.BoolVar(&o.check, "check", false, "exit with status 3 if nothing is certified")
-	f.StringVar(&o.out, "out", "", "write the certificate to `FILE`; needs --model")
-	f.StringVar(&o.model, "model", "", "the model that gave the scores, for the certificate")
-	f.StringVar(&o.policy, "policy", "", "the certified arm as a kvlab policy, if its name is not one")
+	f.StringVar(&o.out, "out", "", "write the certificate to `FILE`")
+	f.StringVar(&o.model, "model", "", "the model that gave the scores, if the file does not say")
+	f.StringVar(&o.policy, "policy", "", "the certified arm as a kvlab policy, if the file does not say")
 	return cmd
 }
 
@@ -71,8 +77,8 @@ func (o certifyOptions) run(cmd *cobra.Command, path string) error {
 	if err := o.limits.Check(); err != nil {
 		return err
 	}
-	if (o.out == "") != (o.model == "") || o.policy != "" && o.out == "" {
-		return experiment.Invalidf("a certificate names its model; give both --out and --model, or none of --out, --model and --policy")
+	if o.out == "" && (o.model != "" || o.policy != "") {
+		return experiment.Invalidf("--model and --policy are for the certificate; give --out too, or leave them out")
 	}
 	scores, err := readScores(cmd, path)
 	if err != nil {
@@ -82,19 +88,24 @@ func (o certifyOptions) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	report := certifyReport{
+	outcome := certifyReport{
 		Result: result, BaselineScore: scores.BaselineScore(), Tasks: scores.ByTask(result.Certified, o.limits),
 		Test: scores.Test(result.Certified, o.limits), UncertifiedTest: scores.Test(result.Uncertified, o.limits),
+		Caveats: scores.Caveats(o.limits),
 	}
 	if o.out != "" {
-		if err := o.writeCertificate(report, scores.Digest(), path); err != nil {
+		c, err := o.writeCertificate(scores, result, path)
+		if err != nil {
 			return err
+		}
+		if !result.Certified.IsFull() {
+			outcome.Next = advice.Next(c.Policy, 0, o.out, c.Disagreement != nil)
 		}
 	}
 	if o.json {
-		err = printJSON(cmd.OutOrStdout(), report)
+		err = printJSON(cmd.OutOrStdout(), outcome)
 	} else {
-		_, err = fmt.Fprint(cmd.OutOrStdout(), report.text())
+		_, err = fmt.Fprint(cmd.OutOrStdout(), outcome.text())
 	}
 	if err == nil && o.check && result.Certified.IsFull() {
 		return fmt.Errorf("nothing is certified: %w", errGateMissed)
@@ -122,38 +133,30 @@ func readScores(cmd *cobra.Command, path string) (*certify.Scores, error) {
 	return scores, nil
 }
 
-func (o certifyOptions) writeCertificate(report certifyReport, digest, input string) error {
+func (o certifyOptions) writeCertificate(scores *certify.Scores, result *certify.Result, input string) (*certify.Certificate, error) {
 	from, _ := os.Stat(input)
 	if to, err := os.Stat(o.out); err == nil && os.SameFile(from, to) {
-		return experiment.Invalidf("--out would overwrite the results; give another file")
+		return nil, experiment.Invalidf("--out would overwrite the results; give another file")
 	}
-	policy, err := o.certifiedPolicy(report.Certified)
-	if err != nil {
-		return err
-	}
-	certificate := certify.NewCertificate(report.Result, o.model, policy, digest)
-	certificate.Test, certificate.Tasks = report.Test, slices.Sorted(maps.Keys(report.Tasks))
-	data, err := certificate.Encode()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(o.out, data, 0o644) //nolint:gosec // a certificate is meant to be shared
-}
-
-// certifiedPolicy takes the retention as the budget, unless the policy has its own.
-func (o certifyOptions) certifiedPolicy(c certify.Choice) (experiment.Policy, error) {
-	if c.IsFull() {
-		return experiment.Policy{Name: certify.Baseline}, nil
-	}
-	policy, err := experiment.ParsePolicy(cmp.Or(o.policy, c.Arm))
-	if err == nil {
-		if _, own := policy.Options["budget"]; !own {
-			policy = policy.With("budget", strconv.FormatFloat(100*c.Retention, 'g', 12, 64)+"%")
+	var named experiment.Policy
+	if o.policy != "" {
+		var err error
+		if named, err = experiment.ParsePolicy(o.policy); err != nil {
+			return nil, err
 		}
-		err = engine.Check(experiment.Spec{Prompt: "-", Policies: []experiment.Policy{policy}})
 	}
+	c, err := scores.Certificate(result, o.model, named)
 	if err != nil {
-		return policy, fmt.Errorf("the certified arm %.60q is no policy that kvlab can run, so name one with --policy: %w", c.Arm, err)
+		return nil, err
 	}
-	return policy, nil
+	spec := c.Spec()
+	spec.Prompt = "any"
+	if err := engine.Check(spec); err != nil {
+		return nil, fmt.Errorf("the certified arm %.60q is no policy that kvlab can run; check --policy: %w", result.Certified.Arm, err)
+	}
+	data, err := c.Encode()
+	if err != nil {
+		return nil, err
+	}
+	return c, os.WriteFile(o.out, data, 0o644) //nolint:gosec // a certificate is meant to be shared
 }

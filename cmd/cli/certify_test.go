@@ -60,6 +60,8 @@ func TestCertifyOutcomes(t *testing.T) {
 		{scores + "q0,full,1,1\n", "-", exitBadInput, "line 1002: "},
 		{scores, "- --confidence 95", exitBadInput, "such as 0.95"},
 		{scores, "- --out c.json", exitBadInput, "--model"},
+		{scores, "- --model m --out " + filepath.Join(t.TempDir(), "c.json"), exitBadInput, "--policy h2o:budget=64"},
+		{scores, "- --model m --policy mine --out " + filepath.Join(t.TempDir(), "c.json"), exitBadInput, "no policy that kvlab can run"},
 		{ladderScores("mine"), "- --model m --out " + filepath.Join(t.TempDir(), "c.json"), exitBadInput, "--policy"},
 		{"", "missing.csv", exitBadInput, "missing.csv"},
 		{"", t.TempDir(), exitBadInput, "directory"},

@@ -14,10 +14,16 @@ import (
 const lowBaseline = 0.25
 
 func (r certifyReport) text() string {
+	counted, unit := fmt.Sprintf("%d items", r.Items), "items"
+	if r.Requests > 0 {
+		counted, unit = fmt.Sprintf("%d groups of %d items", r.Items, r.Requests), "groups"
+	}
 	lines := []string{
-		fmt.Sprintf("%d items, on which the full cache scores %.3f. An item is harmed if it loses more than %g.",
-			r.Items, r.BaselineScore, r.Limits.Tolerance),
-		fmt.Sprintf("Limit: at most %.6g%% of items harmed, with %.6g%% confidence.", 100*r.Limits.Risk, 100*r.Limits.Confidence),
+		fmt.Sprintf("%s, on which the full cache scores %.3f. An item is harmed if it loses more than %g.", counted, r.BaselineScore, r.Limits.Tolerance),
+		fmt.Sprintf("Limit: at most %.6g%% of %s harmed, with %.6g%% confidence.", 100*r.Limits.Risk, unit, 100*r.Limits.Confidence),
+	}
+	if r.SetAside.Total() > 0 {
+		lines = append(lines, fmt.Sprintf("Set aside: %s.", r.SetAside))
 	}
 	if r.Ladders > 1 {
 		lines = append(lines, fmt.Sprintf("The %d ladders share the error probability: a rung passes at p ≤ %.3g.",
@@ -29,14 +35,21 @@ func (r certifyReport) text() string {
 	if advice := r.advice(); len(advice) > 0 {
 		lines = append(append(lines, ""), advice...)
 	}
+	if r.Next != nil {
+		lines = append(lines, "", r.Next.String())
+	}
 	return printable(strings.Join(lines, "\n")) + "\n"
 }
 
 func (r certifyReport) candidateTable() string {
 	rows := []string{"arm\tretention\tharms\trisk\tat most\tp\tverdict\n"}
 	for _, c := range r.Candidates {
+		verdict := string(c.Verdict)
+		if c.Objection != "" {
+			verdict += ", but " + oneLine(c.Objection)
+		}
 		rows = append(rows, fmt.Sprintf("%s\t%g\t%d\t%.1f%%\t%.1f%%\t%.3g\t%s\n",
-			oneLine(c.Arm), c.Retention, c.Harms, 100*c.Risk, 100*c.RiskBound, c.PValue, c.Verdict))
+			oneLine(c.Arm), c.Retention, c.Harms, 100*c.Risk, 100*c.RiskBound, c.PValue, verdict))
 	}
 	var b strings.Builder
 	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
@@ -57,6 +70,9 @@ func describeChoice(c certify.Choice, test *certify.Observed) string {
 }
 
 func (r certifyReport) advice() (lines []string) {
+	if r.Reason != "" {
+		lines = append(lines, "Keep the full cache: "+oneLine(r.Reason)+".")
+	}
 	if r.MaxHarms < 0 {
 		lines = append(lines, fmt.Sprintf("Too few items: even with no harm at all, these limits need %d.", r.LeastItems))
 	}
@@ -77,5 +93,5 @@ func (r certifyReport) advice() (lines []string) {
 	if r.BaselineScore < lowBaseline {
 		lines = append(lines, "Warning: the full cache fails most items, and those cannot be harmed, so any policy looks safe.")
 	}
-	return lines
+	return append(lines, r.Caveats...)
 }

@@ -18,9 +18,11 @@ import (
 
 	"kvlab/engine"
 	"kvlab/engine/backend"
+	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
 	"kvlab/engine/study"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/advice"
 )
 
 func init() { subcommands = append(subcommands, newStudyCommand) }
@@ -138,7 +140,8 @@ func (f *studyFlags) open(cmd *cobra.Command, path string) (*study.Study, error)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	env := study.Env{Dir: filepath.Dir(path)}
+	// Whoever runs a study's file chooses its scorers, as with any script.
+	env := study.Env{Dir: filepath.Dir(path), AllowScorer: func(string) error { return nil }}
 	f.out, f.model = cmp.Or(f.out, resultsFolder(path)), cmp.Or(f.model, beside(env.Dir, spec.Model), experiment.DefaultModel)
 	f.device.weights = weightsFlag(f.device.weights.or(spec.Weights))
 	spec.Model, spec.Weights = f.model, string(f.device.weights)
@@ -175,6 +178,7 @@ func exportReport(cmd *cobra.Command, s *study.Study, folder *study.Folder, dir 
 		return err
 	}
 	cmd.PrintErrf("The report is in %s, with the per-item results beside it.\n", filepath.Join(dir, "report.html"))
+	cmd.PrintErrf("For its tables as Markdown or LaTeX: kvlab report %s\n", dir)
 	if len(r.Regressions) > 0 {
 		cmd.PrintErrf("To see why a regression went wrong: kvlab run %s --diagnose\n", filepath.Join(dir, "regressions", "1.yaml"))
 	}
@@ -272,6 +276,9 @@ func (f *studyFlags) finish(cmd *cobra.Command, s *study.Study, folder *study.Fo
 	if err := exportReport(cmd, s, folder, f.out, r); err != nil {
 		return err
 	}
+	if c, err := certify.Parse(r.Certificate); err == nil && r.Next != nil && !f.json {
+		r.Next.Serve = advice.Serve(c.Policy, filepath.Join(f.out, "certificate.json"), c.Disagreement != nil)
+	}
 	if err := f.print(cmd.OutOrStdout(), r); err != nil || !f.check || r.Verdict.Ship {
 		return err
 	}
@@ -292,7 +299,8 @@ func studyProgress(w io.Writer) func(study.Progress) {
 		if p.SecondsLeft > 0 {
 			left = fmt.Sprintf("(about %s left)", time.Duration(p.SecondsLeft+1)*time.Second)
 		}
-		if line.show(experiment.Progress{Phase: p.Phase, Detail: left, Done: int64(p.Done), Total: int64(p.Total)}); p.Done == p.Total {
+		line.show(experiment.Progress{Phase: p.Phase, Detail: left, Done: int64(p.Done), Total: int64(p.Total)})
+		if p.Done == p.Total {
 			line.clear()
 		}
 	}

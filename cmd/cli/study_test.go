@@ -63,24 +63,15 @@ func TestStudyCertifiesAsCertifyDoes(t *testing.T) {
 	if r.Calibration.Certified != "streaming 500" || r.Verdict.Ship {
 		t.Errorf("calibration %+v, verdict %+v", r.Calibration, r.Verdict)
 	}
-	stdout, _ = studyCLI(t, 0, "certify", filepath.Join(out, "results.csv"), "--risk", "0.2", "--json")
+	stdout, _ = studyCLI(t, 3, "certify", filepath.Join(out, "results.csv"), "--risk", "0.2", "--json", "--check")
 	var c certify.Result
 	if err := json.Unmarshal([]byte(stdout), &c); err != nil {
 		t.Fatal(err)
 	}
-	if c.Items != r.Splits.Calibration || c.Certified.Retention != r.Arms[1].Retention || c.Candidates[1].Harms != r.Arms[2].Rung.Harms {
+	if c.Items != r.Splits.Calibration || c.Candidates[0].Objection != r.Arms[1].Objection || c.Candidates[1].Harms != r.Arms[2].Rung.Harms {
 		t.Errorf("certify found %+v", c)
 	}
 	studyCLI(t, 0, "run", filepath.Join(out, "regressions", "1.yaml"))
-}
-
-func TestStudyCheckPassesWhenAnArmShips(t *testing.T) {
-	// One token is decided before any eviction, so it always agrees.
-	path := writeStudy(t, 40, "policies: [streaming]\nbudgets: [8]\nmax_tokens: 1\nlimits: {risk: 0.2}")
-	stdout, _ := studyCLI(t, 0, "study", path, "--out", t.TempDir(), "--check")
-	if !strings.Contains(stdout, "Verdict: ship streaming 8") || !strings.Contains(stdout, "decided before") {
-		t.Error(stdout)
-	}
 }
 
 func TestStudyCellsRunAndResume(t *testing.T) {

@@ -1,13 +1,9 @@
 package certify
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"kvlab/engine/experiment"
 )
@@ -24,7 +20,7 @@ var notPromised = []string{
 	"It does not carry over to another model, other decoding settings or another implementation of the policy.",
 	"It bounds how often a score falls, not how far, and sees only what the scorer sees.",
 	"It does not say that the full cache's answers are good.",
-	"It holds only if the items are independent, and the limits and ladders were fixed before their scores were seen.",
+	"It holds only if the items or their groups are independent, and the limits and ladders were fixed before their scores were seen.",
 }
 
 // Certificate records a calibration and the policy that it chose. It is not signed:
@@ -45,14 +41,18 @@ type Certificate struct {
 	Tasks      []string `json:"tasks,omitempty"`
 	// Settings are the decoding settings of the calibration.
 	Settings map[string]any `json:"settings,omitempty"`
+	// OtherSettings has, for a setting in which the items differed, the other values that they had.
+	OtherSettings map[string][]any `json:"other_settings,omitempty"`
 	// Exploratory says that items or ladders changed after a look, which voids the promise.
 	Exploratory bool `json:"exploratory,omitempty"`
 	// Test is what the policy did to items that took no part in the choice.
-	Test        *Observed `json:"test,omitempty"`
-	Calibration *Result   `json:"calibration"`
+	Test *Observed `json:"test,omitempty"`
+	// Disagreement is nil unless a study with test items made the certificate.
+	Disagreement *Disagreement `json:"disagreement,omitempty"`
+	Calibration  *Result       `json:"calibration"`
 }
 
-// Observed counts the harmed among some items.
+// Observed counts the harmed among some trials.
 type Observed struct {
 	Items int `json:"items"`
 	Harms int `json:"harms"`
@@ -60,15 +60,33 @@ type Observed struct {
 
 // NewCertificate records a result. The policy is the one that r.Certified stands for.
 func NewCertificate(r *Result, model string, policy experiment.Policy, dataDigest string) *Certificate {
-	promise := fmt.Sprintf("With %.6g%% confidence, at most %.6g%% of requests like the %d calibration items "+
-		"score more than %g below the full cache.", 100*r.Limits.Confidence, 100*r.Limits.Risk, r.Items, r.Limits.Tolerance)
 	if r.Certified.IsFull() {
-		policy, promise = experiment.Policy{Name: Baseline}, "Nothing was certified: keep the full cache."
+		policy = experiment.Policy{Name: Baseline}
 	}
 	return &Certificate{
-		Version: Version, Model: model, Policy: policy, Promise: promise, NotPromised: slices.Clone(notPromised),
+		Version: Version, Model: model, Policy: policy, Promise: r.promise(), NotPromised: slices.Clone(notPromised),
 		Method: method, DataDigest: dataDigest, Calibration: r,
 	}
+}
+
+func (r *Result) promise() string {
+	switch {
+	case r.Certified.IsFull() && r.Reason != "":
+		return "The verdict is to keep the full cache: " + r.Reason + "."
+	case r.Certified.IsFull():
+		return "Nothing was certified: keep the full cache."
+	}
+	harmed := fmt.Sprintf("requests like the %d calibration items score", r.Items)
+	if r.Requests > 0 {
+		harmed = fmt.Sprintf("conversations like the %d of the calibration (%d requests, with repeats of an input taken as one conversation) "+
+			"have a request that scores", r.Items, r.Requests)
+	}
+	promise := fmt.Sprintf("With %.6g%% confidence, at most %.6g%% of %s more than %g below the full cache.",
+		100*r.Limits.Confidence, 100*r.Limits.Risk, harmed, r.Limits.Tolerance)
+	if r.SetAside.Total() > 0 {
+		promise += fmt.Sprintf(" Set aside, and not covered: %s. The policy broke down on %d of them.", r.SetAside, r.candidate(r.Certified).BrokeDown)
+	}
+	return promise
 }
 
 // Encode writes the certificate as JSON.
@@ -93,62 +111,9 @@ func Parse(data []byte) (*Certificate, error) {
 	if err := experiment.Decode(data, &c); err != nil {
 		return nil, err
 	}
-	if c.Model == "" || c.Policy.Name == "" || c.Policy.Name == entryName {
+	if c.Model == "" || c.Policy.Name == "" || c.Policy.Name == entryName || c.Calibration == nil {
 		return nil, experiment.Invalidf("the certificate lacks its model or its policy; write it again")
 	}
+	c.recoverMaxTokens()
 	return &c, nil
-}
-
-// entryName is the name and the one option of a policy written {certificate: FILE}.
-const entryName = "certificate"
-
-// Apply replaces each policy written {certificate: FILE} by the one that the file
-// certifies. A spec without a model takes the certificate's; another model is refused.
-func Apply(spec experiment.Spec, read func(path string) ([]byte, error)) (experiment.Spec, error) {
-	spec.Policies = slices.Clone(spec.Policies)
-	for i, entry := range spec.Policies {
-		if entry.Name != entryName {
-			continue
-		}
-		path, err := entryPath(entry)
-		if err != nil {
-			return experiment.Spec{}, err
-		}
-		data, err := read(path)
-		if err != nil {
-			return experiment.Spec{}, experiment.Invalidf("cannot read the certificate: %v", err)
-		}
-		c, err := Parse(data)
-		if err != nil {
-			return experiment.Spec{}, experiment.Invalidf("%s: %v", path, err)
-		}
-		if spec.Model = cmp.Or(spec.Model, c.Model); !strings.EqualFold(filepath.Clean(spec.Model), filepath.Clean(c.Model)) {
-			return experiment.Spec{}, experiment.Invalidf("%s is for the model %s, not %s; run that model, or certify this one", path, c.Model, spec.Model)
-		}
-		spec.Policies[i] = c.Policy.With("label", cmp.Or[any](entry.Options["label"], c.label()))
-	}
-	return spec, nil
-}
-
-func entryPath(entry experiment.Policy) (string, error) {
-	for _, key := range slices.Sorted(maps.Keys(entry.Options)) {
-		if key != entryName && key != "label" {
-			return "", experiment.Invalidf("a certificate fixes its policy, so %.40s cannot be set beside it; remove it", key)
-		}
-	}
-	path, _ := entry.Options[entryName].(string)
-	if path == "" {
-		return "", experiment.Invalidf("a certificate has no file; write it as {certificate: certificate.json}")
-	}
-	return path, nil
-}
-
-func (c *Certificate) label() string {
-	switch {
-	case c.Calibration.Certified.IsFull():
-		return Baseline + " (nothing certified)"
-	case c.Exploratory:
-		return c.Policy.Label() + " (exploratory)"
-	}
-	return c.Policy.Label() + " (certified)"
 }

@@ -7,8 +7,12 @@ package certify
 import (
 	"cmp"
 	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/eval/results"
 	"kvlab/internal/eval/stats"
 )
 
@@ -42,10 +46,7 @@ func (l Limits) Check() error {
 }
 
 // Harmed reports whether a score lies more than the tolerance below the full cache's.
-func (l Limits) Harmed(full, score float64) bool {
-	const slack = 1e-9 // in floating point 0.8 - 0.7 is above 0.1
-	return full-score > l.Tolerance+slack
-}
+func (l Limits) Harmed(full, score float64) bool { return results.Harmed(full, score, l.Tolerance) }
 
 // ItemsNeeded is the fewest items that give a rung of the stated true risk an 80%
 // chance of passing, among so many ladders. It fails if no practical number does.
@@ -99,12 +100,46 @@ type Candidate struct {
 	Risk      float64 `json:"risk"`
 	RiskBound float64 `json:"risk_bound"`
 	Verdict   Verdict `json:"verdict"`
+	// BrokeDown counts the items set aside on which the rung broke down or lost score.
+	BrokeDown int `json:"broke_down,omitempty"`
+	// Objection says why a rung that passed is not to be shipped.
+	Objection string `json:"objection,omitempty"`
+}
+
+// SetAside counts the calibration items that could show no harm, by the reason.
+type SetAside struct {
+	// DecidedEarly items had their answer before any arm's schedule could act.
+	DecidedEarly int `json:"decided_early"`
+	// NothingToAgree items had a reply with which any sound one agrees.
+	NothingToAgree int `json:"nothing_to_agree"`
+}
+
+// Total counts them all.
+func (s SetAside) Total() int { return s.DecidedEarly + s.NothingToAgree }
+
+// String says what was set aside, and is empty if nothing was.
+func (s SetAside) String() string {
+	var parts []string
+	if s.DecidedEarly > 0 {
+		parts = append(parts, english.Plural(s.DecidedEarly, "item", "")+" whose answer was decided before any arm could act")
+	}
+	if s.NothingToAgree > 0 {
+		parts = append(parts, english.Plural(s.NothingToAgree, "item", "")+" whose reply held nothing to agree on")
+	}
+	return strings.Join(parts, ", and ")
 }
 
 // Result is the outcome of a calibration.
 type Result struct {
-	Items     int    `json:"items"`
+	// Items counts the trials: each is an item or a group of them, and could show harm.
+	Items int `json:"items"`
+	// Requests counts the items in those trials, and is 0 unless some trial has several.
+	Requests int `json:"requests,omitempty"`
+	// SetAside is what did not count.
+	SetAside SetAside `json:"set_aside,omitzero"`
+	// Certified is the verdict. Reason says why, if that is the full cache.
 	Certified Choice `json:"certified"`
+	Reason    string `json:"reason,omitempty"`
 	// Uncertified is the pick of the same walk if the share harmed is taken for the
 	// risk. It carries no guarantee.
 	Uncertified Choice `json:"uncertified"`
@@ -121,6 +156,14 @@ type Result struct {
 // at an equal share of the error probability. The lowest certified retention wins, a
 // tie going to the ladder that comes first; with none, the full cache stays.
 func Calibrate(items int, rungs []Rung, l Limits) (*Result, error) {
+	if items < 1 {
+		return nil, experiment.Invalidf("there are no items to certify on; give at least one")
+	}
+	return testLadders(items, rungs, l)
+}
+
+// testLadders also takes no items at all, on which nothing passes.
+func testLadders(items int, rungs []Rung, l Limits) (*Result, error) {
 	if err := l.Check(); err != nil {
 		return nil, err
 	}
@@ -140,14 +183,15 @@ func Calibrate(items int, rungs []Rung, l Limits) (*Result, error) {
 }
 
 func (r *Result) descend(ladder []Rung, level float64) {
-	reached, plausible := true, true
+	reached, plausible := true, r.Items > 0
 	for _, rung := range ladder {
 		c := Candidate{
-			Choice: rung.Choice, Harms: rung.Harms, Risk: float64(rung.Harms) / float64(r.Items),
+			Choice: rung.Choice, Harms: rung.Harms, Risk: float64(rung.Harms) / float64(max(1, r.Items)),
 			PValue:    stats.BinomialCDF(rung.Harms, r.Items, r.Limits.Risk),
 			RiskBound: stats.ClopperPearson(rung.Harms, r.Items, level),
 		}
-		switch c.Passed = reached && c.PValue <= level; {
+		c.Passed = reached && c.PValue <= level
+		switch {
 		case c.Passed:
 			c.Verdict, r.Certified = Certified, smaller(r.Certified, c.Choice)
 		case stats.BinomialTail(c.Harms, r.Items, r.Limits.Risk) <= level:
@@ -157,10 +201,12 @@ func (r *Result) descend(ladder []Rung, level float64) {
 		default:
 			c.Verdict = NotReached
 		}
-		if plausible = plausible && c.Risk <= r.Limits.Risk; plausible {
+		plausible = plausible && c.Risk <= r.Limits.Risk
+		if plausible {
 			r.Uncertified = smaller(r.Uncertified, c.Choice)
 		}
-		reached, r.Candidates = c.Passed, append(r.Candidates, c)
+		reached = c.Passed
+		r.Candidates = append(r.Candidates, c)
 	}
 }
 
@@ -173,9 +219,6 @@ func smaller(best, next Choice) Choice {
 
 // arrange groups rungs into ladders, in order of first appearance and from the top down.
 func arrange(items int, rungs []Rung) ([][]Rung, error) {
-	if items < 1 {
-		return nil, experiment.Invalidf("there are no items to certify on; give at least one")
-	}
 	var ladders [][]Rung
 	index, seen := map[string]int{}, map[Choice]bool{}
 	for _, rung := range rungs {
@@ -190,9 +233,11 @@ func arrange(items int, rungs []Rung) ([][]Rung, error) {
 			return nil, experiment.Invalidf("%s has retention %g twice; keep one", rung.Arm, rung.Retention)
 		}
 		if _, known := index[rung.Arm]; !known {
-			index[rung.Arm], ladders = len(ladders), append(ladders, nil)
+			index[rung.Arm] = len(ladders)
+			ladders = append(ladders, nil)
 		}
-		seen[rung.Choice], ladders[index[rung.Arm]] = true, append(ladders[index[rung.Arm]], rung)
+		seen[rung.Choice] = true
+		ladders[index[rung.Arm]] = append(ladders[index[rung.Arm]], rung)
 	}
 	for _, ladder := range ladders {
 		slices.SortFunc(ladder, func(a, b Rung) int { return cmp.Compare(b.Retention, a.Retention) })

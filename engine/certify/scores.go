@@ -10,10 +10,9 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
+	"kvlab/internal/eval/results"
 	"kvlab/internal/eval/table"
 )
-
-const splitCalibration, splitTest = "calibration", "test"
 
 var requiredColumns = []string{"item", "arm", "retention", "score"}
 
@@ -25,8 +24,9 @@ type Scores struct {
 	items []item
 	rungs []*rungScores
 	full  *rungScores
-	// split says that some items are marked for calibration, which then takes no others.
+	// split says that only the items marked for calibration take part in it.
 	split bool
+	origin
 }
 
 type itemKey struct{ task, id string }
@@ -35,6 +35,8 @@ type item struct {
 	itemKey
 	split string
 	line  int
+	// trial is the index of the first item of its group, or its own.
+	trial int32
 }
 
 func (it itemKey) String() string {
@@ -48,8 +50,11 @@ func (it itemKey) String() string {
 // faulty file may have as many rungs as rows, so no table of both is made before.
 type rungScores struct {
 	Choice
+	armFacts
 	rows  []scoreRow
 	means []float64
+	// marks has, for each item, the marks of any of its repeats.
+	marks []marks
 }
 
 func (r *rungScores) String() string {
@@ -61,6 +66,7 @@ func (r *rungScores) String() string {
 
 type scoreRow struct {
 	item, repeat, line int32
+	marks              marks
 	score              float64
 }
 
@@ -72,16 +78,19 @@ type scoreReader struct {
 	// spelling has the first spelling of each arm, by its lower case.
 	spelling map[string]string
 	repeats  map[string]int32
+	// groups has the first item of each group.
+	groups map[string]int32
 }
 
 // ReadScores reads CSV, JSON Lines, JSON or Parquet with the columns item, arm,
 // retention and score. Optional columns are task, within which items are named;
-// repeat, over which scores are averaged; and split, which keeps calibration to the
-// items marked so. Its error names every bad row, duplicate and missing item by line.
+// repeat, over which scores are averaged; split, which keeps calibration to the items
+// marked so; group or conversation_id, whose items are one trial; and those that a
+// study adds. Its error names every bad row, duplicate and missing item by line.
 func ReadScores(in io.Reader) (*Scores, error) {
 	r := scoreReader{
 		itemIndex: map[itemKey]int32{}, rungIndex: map[Choice]*rungScores{},
-		spelling: map[string]string{Baseline: Baseline}, repeats: map[string]int32{},
+		spelling: map[string]string{Baseline: Baseline}, repeats: map[string]int32{}, groups: map[string]int32{},
 	}
 	const maxNotes = 100
 	note := func(text string) { r.Notes = append(r.Notes, text)[:min(len(r.Notes)+1, maxNotes)] }
@@ -90,6 +99,7 @@ func ReadScores(in io.Reader) (*Scores, error) {
 			if err := checkHeader(row); err != nil {
 				return nil, err
 			}
+			r.fromStudy = isStudyRow(row)
 		}
 		if err == nil {
 			err = r.add(row)
@@ -105,7 +115,7 @@ func ReadScores(in io.Reader) (*Scores, error) {
 	if err := r.faults.Err(); err != nil {
 		return nil, err
 	}
-	r.split = slices.ContainsFunc(r.items, func(it item) bool { return it.split == splitCalibration })
+	r.split = r.fromStudy || slices.ContainsFunc(r.items, func(it item) bool { return it.split == results.Calibration })
 	return &r.Scores, nil
 }
 
@@ -148,24 +158,58 @@ func (r *scoreReader) add(row table.Row) error {
 	if err != nil {
 		return err
 	}
-	split := strings.ToLower(text(row, "split"))
-	index, known := r.itemIndex[key]
-	if !known {
-		key, index = itemKey{strings.Clone(key.task), strings.Clone(key.id)}, int32(len(r.items))
-		r.itemIndex[key], r.items = index, append(r.items, item{key, strings.Clone(split), row.Line})
-	}
+	index, itemErr := r.item(row, key)
 	repeat, known := r.repeats[text(row, "repeat")]
 	if !known {
 		repeat = int32(len(r.repeats))
 		r.repeats[strings.Clone(text(row, "repeat"))] = repeat
 	}
-	// A row with a bad score is kept, or its item would be named as missing too.
-	score, err := share(row, "score")
-	rung.rows = append(rung.rows, scoreRow{index, repeat, int32(row.Line), score})
-	if first := r.items[index]; first.split != split {
-		return row.Errorf("%s is in split %.40q here and in %.40q on line %d; keep it in one", key, split, first.split, first.line)
+	// A faulty row is kept, or its item would be named as missing too.
+	score, scoreErr := share(row, "score")
+	marked, marksErr := r.readMarks(row)
+	rung.rows = append(rung.rows, scoreRow{index, repeat, int32(row.Line), marked, score})
+	return cmp.Or(itemErr, scoreErr, marksErr, rung.armFacts.read(row), r.origin.read(row))
+}
+
+// item finds or adds the row's item. An item stays in one group, and a group in one split.
+func (r *scoreReader) item(row table.Row, key itemKey) (int32, error) {
+	split := strings.ToLower(text(row, "split"))
+	index, known := r.itemIndex[key]
+	if !known {
+		index = int32(len(r.items))
 	}
-	return err
+	trial := r.trial(row, index)
+	if !known {
+		key = itemKey{strings.Clone(key.task), strings.Clone(key.id)}
+		r.itemIndex[key] = index
+		r.items = append(r.items, item{key, strings.Clone(split), row.Line, trial})
+	}
+	switch first, leader := r.items[index], r.items[trial]; {
+	case first.split != split:
+		return index, row.Errorf("%s is in split %.40q here and in %.40q on line %d; keep it in one", key, split, first.split, first.line)
+	case first.trial != trial && trial != index:
+		return index, row.Errorf("%s is in another group here than on line %d; keep it in one", key, first.line)
+	case leader.split != split:
+		return index, row.Errorf("%s is in split %.40q, but its group is in %.40q on line %d; keep a group in one split", key, split, leader.split, leader.line)
+	}
+	return index, nil
+}
+
+// trial is the first item of the row's group, or the row's own item if it has no group.
+func (r *scoreReader) trial(row table.Row, item int32) int32 {
+	group, _ := row.Get(results.Group)
+	if group.Empty() {
+		group, _ = row.Get("conversation_id")
+	}
+	if group.Empty() {
+		return item
+	}
+	first, known := r.groups[group.Key()]
+	if known {
+		return first
+	}
+	r.groups[strings.Clone(group.Key())] = item
+	return item
 }
 
 func (r *scoreReader) rung(row table.Row, arm string) (*rungScores, error) {
@@ -186,7 +230,8 @@ func (r *scoreReader) rung(row table.Row, arm string) (*rungScores, error) {
 	rung := r.rungIndex[choice]
 	if rung == nil {
 		rung = &rungScores{Choice: choice}
-		if r.rungIndex[choice] = rung; choice.IsFull() {
+		r.rungIndex[choice] = rung
+		if choice.IsFull() {
 			r.full = rung
 		} else {
 			r.rungs = append(r.rungs, rung)
@@ -241,12 +286,14 @@ func (r *scoreReader) average(rung *rungScores) {
 	for i, row := range rung.rows {
 		if int(row.item) >= next {
 			r.missing(rung, next, int(row.item))
-			next, count, rung.means = int(row.item)+1, 0, append(rung.means, 0)
+			next, count = int(row.item)+1, 0
+			rung.means, rung.marks = append(rung.means, 0), append(rung.marks, 0)
 		} else if before := rung.rows[i-1]; before.repeat == row.repeat {
 			r.faults.Add(table.Row{Line: int(row.line)}.Errorf("%s of %s is a duplicate of line %d; remove one, or number reruns in a column repeat",
 				r.items[row.item].itemKey, rung, before.line))
 		}
 		count++
+		rung.marks[len(rung.marks)-1] |= row.marks
 		mean := &rung.means[len(rung.means)-1]
 		*mean += (row.score - *mean) / float64(count)
 	}
@@ -262,78 +309,14 @@ func (r *scoreReader) missing(rung *rungScores, from, to int) {
 	r.faults.AddUnlisted(to - from)
 }
 
-// Calibrate counts each rung's harms on the calibration items and tests the ladders.
-func (s *Scores) Calibrate(l Limits) (*Result, error) {
-	rungs, items := make([]Rung, len(s.rungs)), 0
-	for i, rung := range s.rungs {
-		seen := s.observe(rung, l, s.calibrates)
-		rungs[i], items = Rung{rung.Choice, seen.Harms}, seen.Items
-	}
-	return Calibrate(items, rungs, l)
-}
-
-// Test counts a choice's harms on the items that the column split holds out as test.
-// It is nil if there are none.
-func (s *Scores) Test(c Choice, l Limits) *Observed {
-	i := slices.IndexFunc(s.rungs, func(r *rungScores) bool { return r.Choice == c })
-	if i < 0 || !s.split {
-		return nil
-	}
-	if seen := s.observe(s.rungs[i], l, func(it item) bool { return it.split == splitTest }); seen.Items > 0 {
-		return &seen
-	}
-	return nil
-}
-
-// ByTask counts a choice's harms on each task's calibration items, since a
-// certificate for the mixture can hide one task that suffers.
-func (s *Scores) ByTask(c Choice, l Limits) map[string]Observed {
-	tasks := map[string]Observed{}
-	for _, rung := range s.rungs {
-		for i, it := range s.items {
-			if rung.Choice == c && it.task != "" && s.calibrates(it) {
-				tasks[it.task] = tasks[it.task].with(l.Harmed(s.full.means[i], rung.means[i]))
-			}
-		}
-	}
-	return tasks
-}
-
-// BaselineScore is the full cache's mean score on the calibration items. An item
-// that it fails cannot be harmed, so a low one makes any policy look safe.
-func (s *Scores) BaselineScore() float64 {
-	var total, count float64
-	for i, it := range s.items {
-		if s.calibrates(it) {
-			total, count = total+s.full.means[i], count+1
-		}
-	}
-	return total / count
-}
-
-func (s *Scores) calibrates(it item) bool { return !s.split || it.split == splitCalibration }
-
-func (s *Scores) observe(rung *rungScores, l Limits, among func(item) bool) (seen Observed) {
-	for i, it := range s.items {
-		if among(it) {
-			seen = seen.with(l.Harmed(s.full.means[i], rung.means[i]))
-		}
-	}
-	return seen
-}
-
-func (o Observed) with(harmed bool) Observed {
-	if o.Items++; harmed {
-		o.Harms++
-	}
-	return o
-}
-
 // Digest identifies the scores, in whatever format they were saved.
 func (s *Scores) Digest() string {
 	h := sha256.New()
-	for _, it := range s.items {
+	for i, it := range s.items {
 		_, _ = fmt.Fprintf(h, "%q %q %q\n", it.task, it.id, it.split) // a hash does not fail
+		if int(it.trial) != i {
+			_, _ = fmt.Fprintf(h, "with %d\n", it.trial)
+		}
 	}
 	for _, rung := range append([]*rungScores{s.full}, s.rungs...) {
 		_, _ = fmt.Fprintf(h, "%q %g %g\n", rung.Arm, rung.Retention, rung.means)

@@ -10,8 +10,8 @@ import (
 	"kvlab/engine/experiment"
 )
 
-// results writes items rows for each of four arms, in which h2o harms 0, 2 and 30 items.
-func results(header, row string, items int) string {
+// scoreFile writes items rows for each of four arms, in which h2o harms 0, 2 and 30 items.
+func scoreFile(header, row string, items int) string {
 	var b strings.Builder
 	b.WriteString(header)
 	for i := range items {
@@ -47,7 +47,7 @@ func read(t testing.TB, file string) (*Scores, *Result) {
 }
 
 func TestEveryFormGivesTheSameResult(t *testing.T) {
-	clean := results(csvHeader, csvRow, 200)
+	clean := scoreFile(csvHeader, csvRow, 200)
 	scores, want := read(t, clean)
 	if want.Items != 200 || want.Certified != (Choice{"h2o", 0.5}) || want.Candidates[2].Harms != 30 {
 		t.Fatalf("got %+v", want)
@@ -55,8 +55,8 @@ func TestEveryFormGivesTheSameResult(t *testing.T) {
 	for name, file := range map[string]string{
 		"German Excel": "\uFEFFErgebnisse;;;\r\n;;;\r\n" + strings.NewReplacer(",", ";", ".", ",", "\n", "\r\n", "item", "Item", "full", "Full").Replace(clean),
 		"percentages":  strings.NewReplacer(",0.25,", ",25%,", "full,1,", "full,,").Replace(clean),
-		"JSON Lines":   results("", jsonRow, 200),
-		"JSON array":   results("[", jsonRow+",", 200) + "]",
+		"JSON Lines":   scoreFile("", jsonRow, 200),
+		"JSON array":   scoreFile("[", jsonRow+",", 200) + "]",
 	} {
 		if s, got := read(t, file); !reflect.DeepEqual(got, want) || s.Digest() != scores.Digest() {
 			t.Errorf("%s gives %+v, want %+v and the same digest", name, got, want)
@@ -78,13 +78,13 @@ func TestFaultsAreNamedByLine(t *testing.T) {
 		start + "c,h2o,0.5,1\n":                          {"2 faults", `line 5: item "c" is missing from full`, `line 3: item "b" is missing from "h2o" at retention 0.5`},
 		start + "b,h2o,0,5,1\nTotal\n":                   {"line 5: the row has 5 cells", "line 6: the row has no item or no arm"},
 		start + "b,full,0.5,1\n":                         {"line 5: the baseline full has retention 0.5"},
-		results(csvHeader, csvRow, 20) + "3,h20,0.5,1\n": {`line 82: "h20" at retention 0.5 has only 1 of the 20 items`},
+		scoreFile(csvHeader, csvRow, 20) + "3,h20,0.5,1\n": {`line 82: "h20" at retention 0.5 has only 1 of the 20 items`},
 		csvHeader + "a,h2o,0.5,1\n":                      {`no baseline among the arms ["h2o"]`},
 		csvHeader + "a,full,1,1\n":                       {"no arm beside full"},
 		csvHeader:                                        {"no rows"},
 		"item,arm,retention,accuracy\na,full,1,1\n":      {"no column score"},
-		results(csvHeader, "%d,%s,%g,9%.3f\n", 100):      {"400 faults", "and 300 more"},
-		results(csvHeader, "%d,%s,0.%[1]d1,1\n", 30):     {"baseline full has retention"},
+		scoreFile(csvHeader, "%d,%s,%g,9%.3f\n", 100):      {"400 faults", "and 300 more"},
+		scoreFile(csvHeader, "%d,%s,0.%[1]d1,1\n", 30):     {"baseline full has retention"},
 	} {
 		_, err := ReadScores(strings.NewReader(file))
 		for _, part := range want {
@@ -126,8 +126,8 @@ y,3,tuning,0,h2o,0.5,0
 }
 
 func FuzzReadScores(f *testing.F) {
-	f.Add(results(csvHeader, csvRow, 2))
-	f.Add(results("", jsonRow, 1))
+	f.Add(scoreFile(csvHeader, csvRow, 2))
+	f.Add(scoreFile("", jsonRow, 1))
 	f.Fuzz(func(t *testing.T, file string) {
 		scores, err := ReadScores(strings.NewReader(file))
 		if err == nil {
@@ -146,7 +146,7 @@ func BenchmarkReadScores(b *testing.B) {
 	for _, form := range [][3]string{{"csv", csvHeader, csvRow}, {"jsonl", "", jsonRow}} {
 		for _, rows := range []int{100_000, 1_000_000} {
 			b.Run(fmt.Sprintf("%s/%d", form[0], rows), func(b *testing.B) {
-				file := results(form[1], form[2], rows/4)
+				file := scoreFile(form[1], form[2], rows/4)
 				var before, after runtime.MemStats
 				runtime.ReadMemStats(&before)
 				for b.Loop() {

@@ -12,6 +12,7 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
 )
 
@@ -61,7 +62,7 @@ func (s Spec) arms(noise string) ([]arm, error) {
 		if name == certify.Baseline {
 			continue
 		} else if !known {
-			name = unusedName(without(p, "budget", "budgets").Label(), slices.Collect(maps.Values(ladders)))
+			name = unusedName(strings.TrimSpace(words.OneLine(without(p, "budget", "budgets").Label())), slices.Collect(maps.Values(ladders)))
 			ladders[digest(bare)] = name
 		}
 		for _, b := range budgets {
@@ -79,8 +80,10 @@ func (s Spec) arms(noise string) ([]arm, error) {
 	return arms, nil
 }
 
+// unusedName ignores letter case, as readers of the results do.
 func unusedName(name string, names []string) string {
-	for i, base := 2, name; slices.Contains(names, name); i++ {
+	taken := func(other string) bool { return strings.EqualFold(other, name) }
+	for i, base := 2, name; slices.ContainsFunc(names, taken); i++ {
 		name = fmt.Sprintf("%s #%d", base, i)
 	}
 	return name
@@ -188,7 +191,8 @@ func (a arm) retention(all []arm, cache string, fullEntries int, fullBytes int64
 
 // plan gives the arms, each checked against its policy, and the pairs of them to compare.
 func (s Spec) plan(noise string) (arms []arm, pairs [][2]int, err error) {
-	if arms, err = s.arms(noise); err != nil {
+	arms, err = s.arms(noise)
+	if err != nil {
 		return nil, nil, err
 	}
 	for _, a := range arms {
@@ -219,7 +223,8 @@ func findPairs(arms []arm, names []string) ([][2]int, error) {
 	for side, name := range names {
 		var labels []string
 		for i, a := range arms {
-			if labels = append(labels, a.label); strings.EqualFold(name, a.label) || strings.EqualFold(name, a.ladder) {
+			labels = append(labels, a.label)
+			if strings.EqualFold(name, a.label) || strings.EqualFold(name, a.ladder) {
 				sides[side] = append(sides[side], i)
 			}
 		}

@@ -5,9 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,7 +13,7 @@ import (
 	"kvlab/engine/experiment"
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
-	"kvlab/internal/eval/stats"
+	"kvlab/internal/eval/results"
 )
 
 // Estimate is what a study would cost, and what its items could show.
@@ -25,6 +23,8 @@ type Estimate struct {
 	Model  string        `json:"model"`
 	Items  int           `json:"items"`
 	Splits report.Counts `json:"splits"`
+	// Trials counts a conversation, or the repeats of an input, once.
+	Trials report.Counts `json:"trials"`
 	Arms   []string      `json:"arms"`
 	// Tasks say how each task was understood, and Notes what its file's reader passed over or guessed.
 	Tasks []string `json:"tasks"`
@@ -45,17 +45,23 @@ type Estimate struct {
 	// Cost is Seconds at the study's price.
 	Cost float64 `json:"cost,omitempty"`
 
-	// LeastItems calibration items are needed to certify anything. ItemsNeeded give an
+	// LeastItems calibration trials are needed to certify anything. ItemsNeeded give an
 	// arm of the risk TrueRisk an 80% chance; it is 0 if no practical number does.
 	LeastItems  int     `json:"least_items"`
 	ItemsNeeded int     `json:"items_needed"`
 	TrueRisk    float64 `json:"true_risk"`
+	// ItemsInAll is how many items like the study's give that chance, over all splits,
+	// with their groups and with those that are set aside.
+	ItemsInAll int `json:"items_in_all"`
+	// SetAside is the share of trials that could show no harm, among those that have run.
+	// SetAsideKnown says whether any has.
+	SetAside      float64 `json:"set_aside"`
+	SetAsideKnown bool    `json:"set_aside_known"`
 	// Chance is that arm's with the calibration items that the study has.
 	Chance float64 `json:"chance"`
 
-	weight float64
-	// calibrating is the share of new items that would be calibration items.
-	calibrating float64
+	weight        float64
+	templateNotes noteCounts
 }
 
 // Estimate checks that each item can run, and adds up what the store lacks. The
@@ -77,41 +83,37 @@ func (s *Study) Estimate(ctx context.Context, m *engine.Model, store Store) (*Es
 		arms = s.arms
 	}
 	cost, err := s.cost(ctx, m, e, store, s.units(e, 1, 1), arms)
-	if err != nil || m == nil || cost.Saved == cost.Runs {
+	if err != nil || m == nil {
+		return cost, err
+	}
+	counting, known, err := s.countingShare(store, e, arms)
+	if known {
+		cost.SetAsideKnown = true
+		s.addPower(cost, counting)
+	}
+	if err != nil || cost.Saved == cost.Runs {
 		return cost, err
 	}
 	return cost, s.time(ctx, m, cost)
 }
 
-// Power says in a sentence how many calibration items the study has and needs.
-func (s *Study) Power() string { return s.blank().power() }
-
 func (s *Study) blank() *Estimate {
 	e := &Estimate{ID: s.id, Name: s.spec.Name, Model: s.spec.Model, Items: s.total, Splits: s.counts, TrueRisk: s.spec.TrueRisk}
-	e.Notes = s.notes
+	e.Notes, e.Trials = s.notes, s.trialCounts
 	for _, t := range s.tasks {
 		against := "the answers"
-		if t.agreement {
+		if slices.Contains(t.kinds, results.Agreement) {
 			against = "the full cache's reply"
+		} else if slices.Contains(t.kinds, results.Likelihood) {
+			against = "the full cache's"
 		}
 		e.Tasks = append(e.Tasks, fmt.Sprintf("%s: %s, replies of up to %s, scored by %s against %s", t.Name, words.Plural(t.items, "item"),
 			words.Plural(t.maxTokens, "token"), strings.Join(t.scorers, ", "), against))
 	}
-	var ladders []string
 	for _, a := range s.arms {
-		if e.Arms = append(e.Arms, a.label); a.role == report.RoleCandidate {
-			ladders = append(ladders, a.ladder)
-		}
+		e.Arms = append(e.Arms, a.label)
 	}
-	n := max(1, len(slices.Compact(ladders)))
-	level, split := (1-s.limits.Confidence)/float64(n), s.spec.Split
-	e.LeastItems, e.calibrating = stats.LeastItems(s.limits.Risk, level), split.Calibration/(split.Tuning+split.Calibration+split.Test)
-	if have := s.counts.Calibration; have >= e.LeastItems {
-		e.Chance = stats.BinomialCDF(stats.MaxHarms(have, s.limits.Risk, level), have, e.TrueRisk)
-	}
-	if needed, ok := s.limits.ItemsNeeded(e.TrueRisk, n); ok {
-		e.ItemsNeeded = needed
-	}
+	s.addPower(e, 1)
 	return e
 }
 
@@ -119,7 +121,7 @@ func (s *Study) cost(ctx context.Context, m *engine.Model, e report.Engine, stor
 	cost := s.blank()
 	cost.Guessed = m == nil
 	for u, err := range all {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 		have, err := u.saved(store, arms)
@@ -127,18 +129,20 @@ func (s *Study) cost(ctx context.Context, m *engine.Model, e report.Engine, stor
 			return nil, err
 		}
 		missing := have.missing(arms)
-		if cost.Runs++; len(missing) == 0 {
+		cost.Runs++
+		if len(missing) == 0 {
 			cost.Saved++
 		} else if err := s.addCost(cost, m, u, s.job(e, u, missing)); err != nil {
 			return nil, fmt.Errorf("%s: %w", u, err)
 		}
 	}
+	cost.Notes = slices.Concat(cost.Notes, cost.templateNotes.list("run"))
 	return cost, nil
 }
 
 func (s *Study) addCost(cost *Estimate, m *engine.Model, u unit, j job) error {
 	cost.weight += u.weight()
-	for _, lanes := range j.groups() {
+	for i, lanes := range j.groups() {
 		var prompt, steps int
 		if m == nil {
 			prompt, steps = s.env.count(u.Text()), u.spec.MaxTokens
@@ -150,6 +154,9 @@ func (s *Study) addCost(cost *Estimate, m *engine.Model, u unit, j job) error {
 				return err
 			}
 			plan := prepared.Plan()
+			if i == 0 {
+				cost.templateNotes.add(plan.Notes)
+			}
 			prompt, steps, cost.Bytes = len(plan.Prompt), plan.MaxSteps, max(cost.Bytes, prepared.Bytes())
 		}
 		cost.PromptTokens += int64(prompt)
@@ -190,19 +197,6 @@ func (s *Study) time(ctx context.Context, m *engine.Model, cost *Estimate) error
 	return nil
 }
 
-func (e *Estimate) power() string {
-	needed := "no practical number of items"
-	if e.ItemsNeeded > 0 {
-		needed = strconv.Itoa(e.ItemsNeeded)
-		if e.calibrating > 0 && e.calibrating < 1 {
-			needed += fmt.Sprintf(" (about %.0f items in all)", float64(e.ItemsNeeded)/e.calibrating)
-		}
-	}
-	return fmt.Sprintf("With the study's %s, an arm whose true risk is %s passes with a chance of %.0f%%. "+
-		"Certifying anything takes %d, and a chance of 80%% comes with %s.",
-		words.Plural(e.Splits.Calibration, "calibration item"), words.Share(e.TrueRisk), math.Floor(100*e.Chance), e.LeastItems, needed)
-}
-
 // WriteText writes the estimate for a terminal.
 func (e *Estimate) WriteText(w io.Writer) error {
 	var text strings.Builder
@@ -223,6 +217,9 @@ func (e *Estimate) WriteText(w io.Writer) error {
 		say("At the study's price it costs about %.2g.", e.Cost)
 	}
 	say("%s", e.power())
+	if !e.SetAsideKnown {
+		say("Items that can show no harm come on top of these. Once the study has run with only: [tuning], a dry run allows for them.")
+	}
 	_, err := io.WriteString(w, text.String())
 	return err
 }

@@ -89,7 +89,7 @@ func (f *fixture) open(text string) *Study {
 	spec, err := Parse([]byte(text))
 	must(f, err)
 	spec.Model = tinyModel
-	s, err := Open(f.Context(), spec, Env{Tokenizer: f.model.Tokenizer(), Dir: f.dir})
+	s, err := Open(f.Context(), spec, Env{Tokenizer: f.model.Tokenizer(), Dir: f.dir, AllowScorer: func(string) error { return nil }})
 	must(f, err)
 	return s
 }

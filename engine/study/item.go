@@ -9,6 +9,7 @@ import (
 
 	"kvlab/engine/experiment"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/results"
 	"kvlab/internal/eval/task"
 )
 
@@ -22,6 +23,7 @@ type item struct {
 	source *source
 	// id is unique in the study.
 	id    string
+	trial *trial
 	split string
 	// fingerprint is of the input alone.
 	fingerprint uint64
@@ -36,7 +38,7 @@ func hash64(values ...any) uint64 {
 // deriveSeed gives a seed that survives being a number in JavaScript.
 func deriveSeed(values ...any) int64 { return int64(hash64(values...) >> 11) }
 
-// of depends on the id alone, so that no seed, name or further item moves an item.
+// of depends on the id of an item or a group alone, so that no seed, name or further item moves an item.
 func (s Split) of(id string) string {
 	switch at := float64(deriveSeed("split", id)) / (1 << 53) * (s.Tuning + s.Calibration + s.Test); {
 	case at < s.Tuning:
@@ -58,12 +60,8 @@ func countSplit(c *report.Counts, split string) {
 	}
 }
 
-func (s *Study) runs(it *item) bool {
-	return len(s.spec.Only) == 0 || slices.Contains(s.spec.Only, it.split)
-}
-
-// items streams the items of all splits, task after task.
-func (s *Study) items(note func(string)) iter.Seq2[*item, error] {
+// read streams the items of all splits, task after task, without their trials.
+func (s *Study) read(note func(string)) iter.Seq2[*item, error] {
 	return func(yield func(*item, error) bool) {
 		for _, t := range s.tasks {
 			for it, err := range t.Read(s.env.tasks(note)) {
@@ -71,9 +69,10 @@ func (s *Study) items(note func(string)) iter.Seq2[*item, error] {
 					yield(nil, err)
 					return
 				}
+				it.Input.Reply = cmp.Or(it.Input.Reply, s.spec.Reply)
 				input := it.Input
-				input.MaxTokens = 0
-				if !yield(&item{Item: it, source: t, id: t.Name + "/" + it.ID, split: s.spec.Split.of(it.ID), fingerprint: hash64(input)}, nil) {
+				input.MaxTokens, input.Stop = 0, nil
+				if !yield(&item{Item: it, source: t, id: t.Name + "/" + it.ID, fingerprint: hash64(input)}, nil) {
 					return
 				}
 			}
@@ -81,10 +80,58 @@ func (s *Study) items(note func(string)) iter.Seq2[*item, error] {
 	}
 }
 
-// score is 0 for an output that failed, or that has no baseline to agree with.
+// items streams the items of all splits, each with its trial and split.
+func (s *Study) items() iter.Seq2[*item, error] {
+	return func(yield func(*item, error) bool) {
+		for it, err := range s.read(nil) {
+			if err == nil {
+				err = s.place(it)
+			}
+			if !yield(it, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (s *Study) place(it *item) error {
+	it.trial = s.trials.find(it.fingerprint)
+	if it.trial == nil {
+		return experiment.Invalidf("the file of %s changed while the study ran; run it again, which keeps what is saved", it.id)
+	}
+	it.split = it.trial.split
+	return nil
+}
+
+// kind says what the item's score measures.
+func (it *item) kind() string {
+	switch {
+	case it.Input.Reply != "":
+		return results.Likelihood
+	case it.Scorer.Agreement():
+		return results.Agreement
+	}
+	return results.Quality
+}
+
+func (it *item) scorerName() string {
+	if it.kind() == results.Likelihood {
+		return "perplexity"
+	}
+	return string(it.Scorer)
+}
+
+// external reports whether a program or a judge scores the item.
+func (it *item) external() bool { return it.kind() != results.Likelihood && it.Scorer.External() }
+
+// score is 0 for an output that failed, or that has no baseline to be held against.
+// It is not for an external scorer.
 func (it *item) score(o, full output) (float64, error) {
-	if o.Failure != "" || full.Failure != "" {
+	switch {
+	case o.Failure != "" || full.Failure != "":
 		return 0, nil
+	case it.kind() == results.Likelihood:
+		return likelihood(o, full), nil
 	}
 	outcome, err := it.Score(o.Replies, full.Replies)
 	return outcome.Score, err
@@ -112,7 +159,7 @@ func (s *Study) unit(e report.Engine, it *item, repeat int) unit {
 func (s *Study) selected(e report.Engine, repeats int, newTest func() func(*item) bool) units {
 	return func(yield func(unit, error) bool) {
 		wanted := newTest()
-		for it, err := range s.items(nil) {
+		for it, err := range s.items() {
 			if err != nil {
 				yield(unit{}, err)
 				return
@@ -134,7 +181,7 @@ func (s *Study) selected(e report.Engine, repeats int, newTest func() func(*item
 func (s *Study) units(e report.Engine, shard, shards int) units {
 	return s.selected(e, s.spec.Repeats, func() func(*item) bool {
 		return func(it *item) bool {
-			return s.runs(it) && (shards <= 1 || hash64("shard", it.id)%uint64(shards) == uint64(shard-1))
+			return it.trial.runs && (shards <= 1 || hash64("shard", it.id)%uint64(shards) == uint64(shard-1))
 		}
 	})
 }
@@ -158,12 +205,12 @@ func (s *Study) sample(e report.Engine, n int) ([]unit, error) {
 	if n == 0 {
 		return nil, nil
 	}
-	for it, err := range s.items(nil) {
+	for it, err := range s.items() {
 		if err != nil {
 			return nil, err
 		}
 		at, _ := slices.BinarySearchFunc(picked, it.fingerprint, func(u unit, f uint64) int { return cmp.Compare(u.fingerprint, f) })
-		if at < n && s.runs(it) {
+		if at < n && it.trial.runs {
 			picked = slices.Insert(picked[:min(len(picked), n-1)], at, s.unit(e, it, 0))
 		}
 	}

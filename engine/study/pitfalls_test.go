@@ -156,7 +156,7 @@ func TestAThinkingBlockThatThePromptOpensIsKnown(t *testing.T) {
 	f.items(1, "a")
 	for prompt, want := range map[string]bool{"Why?": false, "Why?\n<think>\n": true} {
 		j := job{Spec: experiment.Spec{Prompt: prompt, Raw: true, MaxTokens: 2, IgnoreEOS: true}, Lanes: []jobLane{{Policy: fullCache}}}
-		r, err := j.run(t.Context(), f.model)
+		r, err := j.run(t.Context(), f.model, nil)
 		must(t, err)
 		if reply := r.Outputs[0].Replies[0]; reply.Thinking != want || !reply.CutOff {
 			t.Errorf("%q gave %+v", prompt, reply)

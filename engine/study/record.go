@@ -49,6 +49,8 @@ type record struct {
 	Repeat         int    `json:"repeat"`
 	PromptTokens   int    `json:"prompt_tokens"`
 	QuestionHidden bool   `json:"question_hidden,omitempty"`
+	// Notes tell what the chat template made of the input.
+	Notes []string `json:"notes,omitempty"`
 	// The times are of all arms together, in a batch with other items.
 	FirstTokenSeconds float64     `json:"first_token_seconds"`
 	Seconds           float64     `json:"seconds"`
@@ -78,17 +80,33 @@ type output struct {
 	// Before is the part of a single reply that did not.
 	Affected bool   `json:"affected,omitempty"`
 	Before   string `json:"before,omitempty"`
+	// Exposure is nil in the first logs of version 1, which also lack Loops and ThinkingTokens.
+	Exposure       *exposure `json:"exposure,omitempty"`
+	Loops          bool      `json:"loops,omitempty"`
+	ThinkingTokens int       `json:"thinking_tokens,omitempty"`
+	// Losses has, for a text that was fed, the summed loss of each lossBlock tokens.
+	Losses []float32 `json:"losses,omitempty"`
 
 	Budget     int    `json:"budget,omitempty"`
 	Evicted    int    `json:"evicted,omitempty"`
 	Kept       string `json:"kept,omitempty"`
 	OverBudget bool   `json:"over_budget,omitempty"`
 	PerHead    bool   `json:"per_head,omitempty"`
+	Sparse     bool   `json:"sparse,omitempty"`
 	Hindsight  bool   `json:"hindsight,omitempty"`
 	// The bytes count pages and signals.
 	PeakBytes int64                   `json:"peak_bytes"`
 	MeanBytes int64                   `json:"mean_bytes"`
 	Shadow    *experiment.ShadowMeans `json:"shadow,omitempty"`
+}
+
+// exposure says when an arm's schedule first came round, whatever its budget. Until
+// then the arm says what the full cache says.
+type exposure struct {
+	// Never says that the reply ended first.
+	Never bool `json:"never,omitempty"`
+	// Before is the part of a single reply that came first.
+	Before string `json:"before,omitempty"`
 }
 
 func (u unit) String() string {
@@ -125,14 +143,18 @@ func combine(records []record, arms []arm) record {
 	return all
 }
 
-// missing lists the arms that have no output yet. A failure may have been the
-// machine's, so it counts as none.
+// has reports whether an arm has its output. A failure may have been the machine's,
+// so it counts as none.
+func (r record) has(arm int) bool { return r.Outputs[arm].Key != "" && r.Outputs[arm].Failure == "" }
+
+// missing lists the arms that have no output yet.
 func (r record) missing(arms []arm) []arm {
 	var missing []arm
 	seen := map[string]bool{}
-	for i, o := range r.Outputs {
-		if (o.Key == "" || o.Failure != "") && !seen[arms[i].key()] {
-			missing, seen[arms[i].key()] = append(missing, arms[i]), true
+	for i, a := range arms {
+		if !r.has(i) && !seen[a.key()] {
+			missing = append(missing, a)
+			seen[a.key()] = true
 		}
 	}
 	return missing

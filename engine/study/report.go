@@ -23,7 +23,7 @@ func (s *Study) Report(ctx context.Context, store Store) (*report.Report, error)
 	if err != nil {
 		return nil, err
 	}
-	return s.conclude(ctx, store, e)
+	return s.conclude(ctx, store, e, Options{})
 }
 
 // timedEngine picks the last engine, or an earlier one with its weights and numerics
@@ -44,9 +44,12 @@ func (s *Study) timedEngine(store Store, engines []report.Engine) (report.Engine
 
 // conclude scores the saved outputs and weighs them against the limits. The store
 // remembers it as a look at the items.
-func (s *Study) conclude(ctx context.Context, store Store, e report.Engine) (*report.Report, error) {
+func (s *Study) conclude(ctx context.Context, store Store, e report.Engine, o Options) (*report.Report, error) {
 	arms, meanLength, err := s.resolvedArms(store, e)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.judgeAll(ctx, store, e, arms, o); err != nil {
 		return nil, err
 	}
 	t := newTally(s, arms)
@@ -68,7 +71,7 @@ func (s *Study) conclude(ctx context.Context, store Store, e report.Engine) (*re
 	if err := t.look(r, store); err != nil {
 		return nil, err
 	}
-	return r, t.decide(r)
+	return r, s.decide(ctx, store, r)
 }
 
 // addTimings reads the timings that were last taken on the report's device.
@@ -104,7 +107,8 @@ func (s *Study) addTimings(r *report.Report, store Store, arms []arm) error {
 		}
 		if len(replays) > 0 {
 			last := &replays[len(replays)-1]
-			if r.Arms[i].Replay = last; last.Completed > 0 {
+			r.Arms[i].Replay = last
+			if last.Completed > 0 {
 				last.CostPer1000 = 1000 * s.spec.Price / 3600 / last.PerSecond
 			}
 		}

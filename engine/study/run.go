@@ -21,7 +21,8 @@ import (
 type Options struct {
 	// Progress is called as work ends, by one goroutine at a time.
 	Progress func(Progress)
-	// Parallel bounds the items in flight. With 0, some 64 lanes share a batch.
+	// Parallel bounds the items in flight. With 0, items start as lanes end, so that
+	// some 64 lanes share a batch.
 	Parallel int
 	// Acquire lets a scheduler hold back each item, until release is called for it.
 	// With alone, a timing follows, and nothing else should run on the model.
@@ -37,7 +38,8 @@ type Options struct {
 
 // Progress says how far a study has come.
 type Progress struct {
-	// Phase is "tuning" (for the mean length), "items", "latency" or "capacity".
+	// Phase is "tuning" (for the mean length), "items", "latency", "capacity" or
+	// "scoring" (by a program or a judge).
 	Phase string `json:"phase"`
 	// Done includes what an earlier run had saved.
 	Done  int `json:"done"`
@@ -70,6 +72,9 @@ func (s *Study) Run(ctx context.Context, m *engine.Model, store Store, o Options
 	if o.Shards > 0 && (o.Shard < 1 || o.Shard > o.Shards) {
 		return nil, experiment.Invalidf("there is no shard %d of %d; count from 1", o.Shard, o.Shards)
 	}
+	if m.Weights() != s.spec.Weights {
+		return nil, experiment.Invalidf("the study asks for weights %q, and the model was loaded with %q; load it with the study's", s.spec.Weights, m.Weights())
+	}
 	e, err := engineOf(m)
 	if err != nil {
 		return nil, err
@@ -78,7 +83,7 @@ func (s *Study) Run(ctx context.Context, m *engine.Model, store Store, o Options
 	if err := r.run(ctx); err != nil || o.Shards > 0 {
 		return nil, err
 	}
-	return s.conclude(ctx, store, e)
+	return s.conclude(ctx, store, e, o)
 }
 
 func (r *runner) run(ctx context.Context) error {
@@ -112,33 +117,44 @@ func (r *runner) phase(ctx context.Context, name string, all units, arms []arm) 
 	meter := newMeter(r.Progress, name, cost.Saved, cost.Runs, cost.weight)
 	group, ctx := errgroup.WithContext(ctx)
 	meter.quiet = cmp.Or(r.Parallel, batchItems(len(arms)))
-	group.SetLimit(meter.quiet)
-	if r.Remote != nil {
+	var lanes *batch
+	switch {
+	case r.Remote != nil:
+		group.SetLimit(meter.quiet)
 		meter.quiet = batchItems(1)
+	case r.Parallel > 0:
+		group.SetLimit(r.Parallel)
+	default:
+		group.SetLimit(mostItems)
+		lanes = newBatch()
 	}
 	for u, err := range all {
 		var have record
 		if err == nil {
 			have, err = u.saved(r.store, arms)
 		}
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return cmp.Or(group.Wait(), err)
 		}
-		if missing := have.missing(arms); len(missing) > 0 {
-			group.Go(func() error {
-				if err := r.compute(ctx, u, have.Outputs[0], missing); err != nil {
-					return err
-				}
-				meter.add(u.weight())
-				return nil
-			})
+		missing := have.missing(arms)
+		if len(missing) == 0 {
+			continue
 		}
+		seats, err := lanes.admit(ctx, len(missing))
+		if err != nil {
+			return cmp.Or(group.Wait(), err)
+		}
+		group.Go(func() error {
+			defer seats.keep(0)
+			if err := r.compute(ctx, u, have.Outputs[0], missing, seats.follow()); err != nil {
+				return err
+			}
+			meter.add(u.weight())
+			return nil
+		})
 	}
 	return group.Wait()
 }
-
-// batchItems is how many items fill a batch.
-func batchItems(arms int) int { return min(16, max(2, 64/arms)) }
 
 func (s *Study) job(e report.Engine, u unit, arms []arm) job {
 	j := job{Engine: e, Spec: u.spec}
@@ -156,13 +172,13 @@ func (r *runner) acquire(ctx context.Context, alone bool) (func(), error) {
 }
 
 // compute runs some arms of a unit and saves them. full is the baseline's output, if it has one.
-func (r *runner) compute(ctx context.Context, u unit, full output, arms []arm) error {
+func (r *runner) compute(ctx context.Context, u unit, full output, arms []arm, onStep func(experiment.Step)) error {
 	release, err := r.acquire(ctx, false)
 	if err != nil {
 		return err
 	}
 	defer release()
-	rec, err := r.execute(ctx, r.job(r.engine, u, arms))
+	rec, err := r.execute(ctx, r.job(r.engine, u, arms), onStep)
 	if err != nil {
 		return err
 	}
@@ -173,8 +189,10 @@ func (r *runner) compute(ctx context.Context, u unit, full output, arms []arm) e
 	for i := range rec.Outputs {
 		o := &rec.Outputs[i]
 		o.Arm = arms[i].label
-		// A scorer's failure is the report's to tell; the reply must be saved all the same.
-		o.Score, _ = u.score(*o, full)
+		if !u.external() {
+			// A scorer's failure is the report's to tell; the reply must be saved all the same.
+			o.Score, _ = u.score(*o, full)
+		}
 	}
 	if err := save(r.store, u.key, rec); err != nil {
 		return err
@@ -182,15 +200,16 @@ func (r *runner) compute(ctx context.Context, u unit, full output, arms []arm) e
 	return r.countFailures(u, rec, arms[0].role == report.RoleBaseline)
 }
 
-func (r *runner) execute(ctx context.Context, j job) (rec record, err error) {
+func (r *runner) execute(ctx context.Context, j job, onStep func(experiment.Step)) (rec record, err error) {
 	if r.Remote == nil {
-		return j.run(ctx, r.model)
+		return j.run(ctx, r.model, onStep)
 	}
 	data, err := json.Marshal(j)
 	if err != nil {
 		return rec, err
 	}
-	if data, err = r.Remote(ctx, digest(j), data); err == nil {
+	data, err = r.Remote(ctx, digest(j), data)
+	if err == nil {
 		err = json.Unmarshal(data, &rec)
 		return rec, err
 	}
@@ -243,7 +262,8 @@ func (m *meter) add(weight float64) {
 	defer m.mu.Unlock()
 	m.spent += weight
 	m.progress.Done++
-	if m.quiet--; m.quiet <= 0 {
+	m.quiet--
+	if m.quiet <= 0 {
 		m.progress.SecondsLeft = max(0, time.Since(m.start).Seconds()*(m.total-m.spent)/m.spent)
 	}
 	m.tell(m.progress)

@@ -228,7 +228,8 @@ func TestAStudySaysItsChanceOfPassing(t *testing.T) {
 		f.items(items, "yes")
 		contains(t, f.open(study+"{calibration: 1}").Power(), want, "takes 59", "comes with 124.")
 	}
-	contains(t, f.open(study+"{calibration: 1, test: 1}").Power(), "124 (about 248 items in all)")
+	// Twice 124 would fall short half of the time.
+	contains(t, f.open(study+"{calibration: 1, test: 1}").Power(), "124 (about 256 items in all)")
 }
 
 func TestAnEstimateCountsWhatIsLeft(t *testing.T) {

@@ -27,7 +27,7 @@ func (s *Study) scored(ctx context.Context, store Store, e report.Engine, arms [
 		for u, err := range s.units(e, 1, 1) {
 			var r record
 			if err == nil {
-				r, err = u.rescore(ctx, store, arms)
+				r, err = s.rescore(ctx, u, store, arms)
 			}
 			if err != nil {
 				yield(it, err)
@@ -44,7 +44,7 @@ func (s *Study) scored(ctx context.Context, store Store, e report.Engine, arms [
 	}
 }
 
-func (u unit) rescore(ctx context.Context, store Store, arms []arm) (record, error) {
+func (s *Study) rescore(ctx context.Context, u unit, store Store, arms []arm) (record, error) {
 	r, err := u.saved(store, arms)
 	if err != nil {
 		return r, err
@@ -54,11 +54,25 @@ func (u unit) rescore(ctx context.Context, store Store, arms []arm) (record, err
 		if o.Key == "" {
 			return r, experiment.Invalidf("%s has no result for %s; run the study to its end, or merge all of its shards", u, arms[i].label)
 		}
-		if o.Score, err = u.score(*o, r.Outputs[0]); err != nil {
+		if o.Exposure == nil && s.env.Tokenizer != nil {
+			o.Loops = o.Loops || slices.ContainsFunc(o.Replies, s.textLoops)
+		}
+		if u.external() {
+			err = u.recallJudgement(store, o, r.Outputs[0])
+		} else {
+			o.Score, err = u.score(*o, r.Outputs[0])
+		}
+		if err != nil {
 			return r, fmt.Errorf("score %s: %w", u, err)
 		}
 	}
 	return r, ctx.Err()
+}
+
+// textLoops serves outputs that were saved without Loops.
+func (s *Study) textLoops(r score.Reply) bool {
+	_, loops := experiment.LoopStart(s.env.Tokenizer.Encode(r.Text))
+	return loops
 }
 
 // mean is an arm's score on the item. Repeats sharpen it, and add no items.
@@ -72,17 +86,6 @@ func (it scoredItem) average(f func(record) float64) float64 {
 		sum += f(r)
 	}
 	return sum / float64(len(it.records))
-}
-
-// floor is what the item would score with replies that say nothing. By agreement
-// that is 1 where the full cache's reply holds nothing that must not change.
-func (it scoredItem) floor() float64 {
-	return it.average(func(r record) float64 {
-		full := r.Outputs[0]
-		empty := output{Replies: slices.Repeat([]score.Reply{{Text: "?"}}, len(full.Replies))}
-		v, _ := it.score(empty, full) // what scored the full cache's replies scores as many others
-		return v
-	})
 }
 
 // count is 1 if any repeat of the arm's output meets the test, and else 0.
@@ -103,26 +106,6 @@ func (it scoredItem) failure(arm int) string {
 	return ""
 }
 
-// decidedEarly reports whether an arm evicted, but only once its answer stood.
-// Such an item shows no loss, however bad the policy.
-func (it scoredItem) decidedEarly(arm int) bool {
-	full, o := it.records[0].Outputs[0], it.records[0].Outputs[arm]
-	switch {
-	case o.Evicted == 0:
-		return false
-	case !o.Affected:
-		return true
-	case strings.TrimSpace(o.Before) == "":
-		return false
-	case strings.TrimSpace(o.Before) == strings.TrimSpace(o.Replies[0].Text):
-		return true
-	}
-	early := o
-	early.Replies = []score.Reply{{Text: o.Before, Thinking: o.Replies[0].Thinking}}
-	then, err := it.score(early, full)
-	return err == nil && then == 1 && o.Score == 1 && !it.Scorer.Agreement()
-}
-
 // question says whether eviction ran before the question was read.
 func (it scoredItem) question() string {
 	if it.records[0].QuestionHidden || it.Tags[task.TagQuestion] == "hidden" {
@@ -130,6 +113,8 @@ func (it scoredItem) question() string {
 	}
 	return "seen"
 }
+
+func (o output) loops() bool { return o.Loops }
 
 func (o output) cutOff() bool {
 	return slices.ContainsFunc(o.Replies, func(r score.Reply) bool { return r.CutOff })
@@ -139,6 +124,9 @@ func (o output) cutOff() bool {
 func (o output) text() string {
 	if o.Failure != "" {
 		return "(failed: " + o.Failure + ")"
+	}
+	if o.Losses != nil {
+		return fmt.Sprintf("(a loss of %.3f nats a token on the text that was fed)", o.meanLoss())
 	}
 	texts := make([]string, len(o.Replies))
 	for i, r := range o.Replies {

@@ -10,6 +10,7 @@ import (
 	"kvlab/engine/internal/task"
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/results"
 )
 
 // Limits of a Spec.
@@ -26,9 +27,9 @@ const (
 	noiseSeed          = "seed"
 	noiseQ8            = "q8"
 	noiseNone          = "none"
-	splitTuning        = "tuning"
-	splitCalibration   = "calibration"
-	splitTest          = "test"
+	splitTuning        = results.Tuning
+	splitCalibration   = results.Calibration
+	splitTest          = results.Test
 )
 
 // Task describes items to generate, or to read from a file.
@@ -59,16 +60,21 @@ type Spec struct {
 	// Repeats is how often each item runs, each time with another seed.
 	Repeats int   `json:"repeats"`
 	Seed    int64 `json:"seed,omitempty"`
-	// These go to each item's experiment. A task's own max_tokens goes before the study's.
-	MaxTokens   int            `json:"max_tokens,omitempty"`
-	IgnoreEOS   bool           `json:"ignore_eos,omitempty"`
-	Temperature float64        `json:"temperature,omitempty"`
-	TopP        float64        `json:"top_p,omitempty"`
-	TopK        int            `json:"top_k,omitempty"`
-	Cache       string         `json:"cache,omitempty"`
-	Template    map[string]any `json:"template,omitempty"`
-	Shadow      bool           `json:"shadow,omitempty"`
-	Recurrence  bool           `json:"recurrence,omitempty"`
+	// These go to each item's experiment. A task's own max_tokens, stop and text to feed go before the study's.
+	MaxTokens      int            `json:"max_tokens,omitempty"`
+	IgnoreEOS      bool           `json:"ignore_eos,omitempty"`
+	Temperature    float64        `json:"temperature,omitempty"`
+	TopP           float64        `json:"top_p,omitempty"`
+	TopK           int            `json:"top_k,omitempty"`
+	Cache          string         `json:"cache,omitempty"`
+	Template       map[string]any `json:"template,omitempty"`
+	Shadow         bool           `json:"shadow,omitempty"`
+	Recurrence     bool           `json:"recurrence,omitempty"`
+	Stop           []string       `json:"stop,omitempty"`
+	ThinkingBudget *int           `json:"thinking_budget,omitempty"`
+	Date           string         `json:"date,omitempty"`
+	// Reply is fed to every arm after each item, which is then scored by its loss on that text.
+	Reply string `json:"reply,omitempty"`
 
 	Split *Split `json:"split"`
 	// Only names the splits to run. None means all.
@@ -94,6 +100,9 @@ type Split struct {
 	Test        float64 `json:"test"`
 }
 
+// runs reports whether the study runs a split.
+func (s Spec) runs(split string) bool { return len(s.Only) == 0 || slices.Contains(s.Only, split) }
+
 func (s Spec) quality() certify.Limits {
 	l := s.Limits
 	return certify.Limits{Risk: l.Risk, Confidence: l.Confidence, Tolerance: l.Tolerance}
@@ -110,7 +119,7 @@ func Parse(data []byte) (Spec, error) {
 	if err := experiment.Decode(data, &s); err != nil {
 		return Spec{}, err
 	}
-	for _, word := range []*string{&s.BudgetOf, &s.Noise, &s.Improve, &s.Cache} {
+	for _, word := range []*string{&s.BudgetOf, &s.Noise, &s.Improve, &s.Cache, &s.Weights} {
 		*word = strings.ToLower(strings.TrimSpace(*word))
 	}
 	for i, split := range s.Only {
@@ -119,12 +128,14 @@ func Parse(data []byte) (Spec, error) {
 	s.Split = cmp.Or(s.Split, &Split{Tuning: 0.1, Calibration: 0.7, Test: 0.2})
 	m := findMetric(s.Improve)
 	if s.ImproveBy == absent {
-		if s.ImproveBy = 0.05; m.timed || m.replayed {
+		s.ImproveBy = 0.05
+		if m.timed || m.replayed {
 			s.ImproveBy = 0.1 // times are noisier than bytes
 		}
 	}
 	if s.LatencyItems == absent {
-		if s.LatencyItems = 3; m.timed || s.Limits.FirstTokenSeconds > 0 {
+		s.LatencyItems = 3
+		if m.timed || s.Limits.FirstTokenSeconds > 0 {
 			s.LatencyItems = 20 // the fewest that have a p95
 		}
 	}
@@ -234,22 +245,4 @@ func (s Spec) taskFiles() []string {
 		}
 	}
 	return files
-}
-
-// experiment puts the study's settings around an input.
-func (s Spec) experiment(input experiment.Spec) experiment.Spec {
-	input.IgnoreEOS, input.Temperature, input.TopP, input.TopK = s.IgnoreEOS, s.Temperature, s.TopP, s.TopK
-	input.Cache, input.Shadow, input.Recurrence = s.Cache, s.Shadow, s.Recurrence
-	if !input.Raw && len(s.Template) > 0 {
-		input.Template = s.Template
-	}
-	return input
-}
-
-// settings are those that a certificate depends on.
-func (s Spec) settings() map[string]any {
-	return map[string]any{
-		"temperature": s.Temperature, "top_p": s.TopP, "top_k": s.TopK, "ignore_eos": s.IgnoreEOS, "seed": s.Seed,
-		"repeats": s.Repeats, "cache": cmp.Or(s.Cache, "f16"), "template": s.Template,
-	}
 }

@@ -87,11 +87,12 @@ func TestEveryFileGoesThroughOpen(t *testing.T) {
 	}
 }
 
-func TestAnItemInTwoTasksIsRefused(t *testing.T) {
-	spec, err := Parse([]byte("tasks: [{kind: needle, items: 2}, {kind: needle, items: 3}]"))
+func TestAnItemInTwoTasksIsOneTrial(t *testing.T) {
+	spec, err := Parse([]byte("tasks: [{kind: needle, items: 2}, {kind: needle, items: 3}]\nsplit: {calibration: 1}"))
 	must(t, err)
-	_, err = Open(t.Context(), spec, Env{})
-	contains(t, fmt.Sprint(err), "would count twice")
+	s, err := Open(t.Context(), spec, Env{})
+	must(t, err)
+	contains(t, s.Power()+fmt.Sprint(s.notes), "5 calibration items, which are 3 trials", "input of 2 items came before")
 }
 
 func TestShippedStudiesOpen(t *testing.T) {

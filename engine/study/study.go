@@ -22,6 +22,8 @@ import (
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/results"
+	"kvlab/internal/eval/score"
 	"kvlab/internal/eval/task"
 )
 
@@ -34,6 +36,8 @@ type Env struct {
 	Dir string
 	// Open, if set, takes the place of os.Open for every file that the study names.
 	Open func(path string) (*os.File, error)
+	// AllowScorer decides whether a scorer may run a program or call a judge. With nil, none may.
+	AllowScorer func(scorer string) error
 }
 
 // Study is a spec whose tasks have been read and found sound.
@@ -45,9 +49,13 @@ type Study struct {
 	arms   []arm
 	pairs  [][2]int
 	tasks  []*source
-	// total and counts are of the items that run.
-	total  int
-	counts report.Counts
+	trials *trials
+	// total, counts and varying are of the items that run, and trialCounts of their trials.
+	total               int
+	counts, trialCounts report.Counts
+	varying             itemSettings
+	// judged says that a program or a judge scores some item.
+	judged bool
 	// notes tell of rows that were passed over, and of guesses about the files.
 	notes []string
 }
@@ -55,9 +63,9 @@ type Study struct {
 // source is a task with what its items showed of it.
 type source struct {
 	Task
-	index     int
-	scorers   []string
-	agreement bool
+	index int
+	// scorers and kinds list those of its items.
+	scorers, kinds []string
 	// items counts those that run, and maxTokens is the longest reply that one may get.
 	items, maxTokens int
 }
@@ -68,16 +76,13 @@ func Open(ctx context.Context, spec Spec, env Env) (*Study, error) {
 		return nil, err
 	}
 	spec.Model = cmp.Or(spec.Model, experiment.DefaultModel)
-	certified, err := certify.Apply(experiment.Spec{Model: spec.Model, Policies: spec.Policies}, env.readFile)
-	if err != nil {
-		return nil, err
-	}
-	spec.Policies = certified.Policies
 	s := &Study{env: env, limits: spec.quality()}
 	var names []string
 	for i, t := range spec.Tasks {
-		t.Name, t.MaxTokens = unusedName(t.Label(), names), cmp.Or(t.MaxTokens, spec.MaxTokens)
-		s.tasks, names = append(s.tasks, &source{Task: t, index: i}), append(names, t.Name)
+		t.Name = unusedName(t.Label(), names)
+		t.MaxTokens = cmp.Or(t.MaxTokens, spec.MaxTokens)
+		s.tasks = append(s.tasks, &source{Task: t, index: i})
+		names = append(names, t.Name)
 	}
 	spec.Name = cmp.Or(spec.Name, "A study of "+strings.Join(names, ", "))
 	s.spec = spec
@@ -85,9 +90,22 @@ func Open(ctx context.Context, spec Spec, env Env) (*Study, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.id = digest(spec, files)[:16]
-	s.arms, s.pairs, err = spec.plan(s.noise())
+	if err := s.applyCertificates(); err != nil {
+		return nil, err
+	}
+	s.id = digest(s.spec, files)[:16]
+	s.arms, s.pairs, err = s.spec.plan(s.noise())
 	return s, err
+}
+
+// applyCertificates puts each certificate's policy in its place, labelled by how the
+// study's settings compare with the certificate's.
+func (s *Study) applyCertificates() error {
+	maxTokens, stops := s.varying.values()
+	typical := s.spec.experiment(experiment.Spec{Model: s.spec.Model, Policies: s.spec.Policies, MaxTokens: maxTokens[0], Stop: stops[0]})
+	applied, err := certify.Apply(typical, s.env.readFile)
+	s.spec.Policies = applied.Policies
+	return err
 }
 
 // ID identifies the spec, its limits included, and the items in its files.
@@ -95,7 +113,7 @@ func (s *Study) ID() string { return s.id }
 
 func (s *Study) noise() string {
 	switch {
-	case s.spec.Noise != "" || !slices.ContainsFunc(s.tasks, func(t *source) bool { return t.agreement }):
+	case s.spec.Noise != "" || !slices.ContainsFunc(s.tasks, func(t *source) bool { return slices.Contains(t.kinds, results.Agreement) }):
 		return s.spec.Noise
 	case s.spec.Temperature > 0:
 		return noiseSeed
@@ -103,34 +121,67 @@ func (s *Study) noise() string {
 	return noiseQ8
 }
 
-// survey counts the items, and returns a digest of those that come from files.
+// survey sorts the items into trials and counts them. It returns a digest of those that come from files.
 func (s *Study) survey(ctx context.Context) ([]byte, error) {
-	files, owners := sha256.New(), map[uint64]uint8{}
-	for it, err := range s.items(s.note) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+	files := sha256.New()
+	s.trials = newTrials()
+	// An item's split is known only at the end, as a later item may join two trials.
+	var seen []surveyed
+	for it, err := range s.read(s.note) {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
+		s.trials.add(it, s.spec)
 		t := it.source
-		if owner, seen := owners[it.fingerprint]; seen && int(owner) != t.index {
-			return nil, experiment.Invalidf("item %s repeats one of the task %s, and would count twice; "+
-				"give generated tasks different seeds, and list a file once", it.id, s.tasks[owner].Name)
-		}
-		owners[it.fingerprint] = uint8(t.index)
-		if !slices.Contains(t.scorers, string(it.Scorer)) {
-			t.scorers, t.agreement = append(t.scorers, string(it.Scorer)), t.agreement || it.Scorer.Agreement()
-		}
+		t.scorers = addOnce(t.scorers, it.scorerName())
+		t.kinds = addOnce(t.kinds, it.kind())
+		s.judged = s.judged || it.external()
 		if t.File != "" {
-			files.Write([]byte(it.id + it.Digest()))
+			files.Write([]byte(it.id + it.Digest() + it.Group))
 		}
-		if s.runs(it) {
-			countSplit(&s.counts, it.split)
-			s.total, t.items, t.maxTokens = s.total+1, t.items+1, max(t.maxTokens, it.Input.MaxTokens)
-		}
+		seen = append(seen, surveyed{it.fingerprint, t, it.Input.MaxTokens, s.spec.experiment(it.Input).Stop})
 	}
+	s.trials.finish()
+	if note := s.trials.note(); note != "" {
+		s.notes = append(s.notes, note)
+	}
+	s.count(seen)
 	if s.total == 0 {
 		return nil, experiment.Invalidf("no item falls in the splits %s; add items, or give those splits a larger share", strings.Join(s.spec.Only, " and "))
 	}
 	return files.Sum(nil), nil
+}
+
+// surveyed is what survey keeps of an item until its split is known.
+type surveyed struct {
+	fingerprint uint64
+	source      *source
+	maxTokens   int
+	stop        []string
+}
+
+func (s *Study) count(items []surveyed) {
+	for _, it := range items {
+		if trial := s.trials.find(it.fingerprint); trial.runs {
+			countSplit(&s.counts, trial.split)
+			s.total++
+			it.source.items++
+			it.source.maxTokens = max(it.source.maxTokens, it.maxTokens)
+			s.varying.add(it.maxTokens, it.stop)
+		}
+	}
+	for _, trial := range s.trials.all {
+		if trial.runs && trial.items > 0 {
+			countSplit(&s.trialCounts, trial.split)
+		}
+	}
+}
+
+func addOnce(list []string, word string) []string {
+	if slices.Contains(list, word) {
+		return list
+	}
+	return append(list, word)
 }
 
 func (s *Study) note(text string) {
@@ -143,7 +194,11 @@ func (s *Study) note(text string) {
 }
 
 func (e Env) tasks(note func(string)) task.Env {
-	return task.Env{Count: e.count, Rough: e.Tokenizer == nil, Dir: e.Dir, Open: e.Open, Note: note}
+	env := task.Env{Count: e.count, Rough: e.Tokenizer == nil, Dir: e.Dir, Open: e.Open, Note: note}
+	if e.AllowScorer != nil {
+		env.AllowScorer = func(scorer score.Spec) error { return e.AllowScorer(string(scorer)) }
+	}
+	return env
 }
 
 // count guesses four bytes a token if it has to.

@@ -14,6 +14,7 @@ import (
 
 	"kvlab/engine/experiment"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/results"
 	"kvlab/internal/eval/stats"
 	"kvlab/internal/eval/task"
 )
@@ -31,21 +32,20 @@ type tally struct {
 	// content sums, in any order, the calibration items with their answers and max_tokens.
 	content uint64
 	data    hash.Hash
-	// harmable counts the calibration items on which the full cache has enough to lose.
-	harmable int
+	// trialOf has each item's trial.
+	trialOf []*trial
 	// lost counts the items that have no baseline.
-	lost        int
-	lostExample string
-	fullEntries int
+	lost          int
+	lostExample   string
+	fullEntries   int
+	templateNotes noteCounts
 }
 
 type armTally struct {
 	arm
-	sum    report.Arm
-	scores []float64
-	bytes  float64
-	// harms counts calibration items.
-	harms   int
+	sum     report.Arm
+	scores  []float64
+	bytes   float64
 	failure string
 	// kept digests the kept sets of all items in turn.
 	kept        string
@@ -59,6 +59,7 @@ type taskTally struct {
 	heat             map[[2]int]*report.HeatCell
 	heavy, recurring []float64
 	window           float64
+	losses           lossTally
 }
 
 func newTally(s *Study, arms []arm) *tally {
@@ -67,20 +68,16 @@ func newTally(s *Study, arms []arm) *tally {
 		t.arms = append(t.arms, armTally{arm: a, scores: make([]float64, 0, s.total)})
 	}
 	for _, src := range s.tasks {
-		about := report.TaskReport{Name: src.Name, Scorer: strings.Join(src.scorers, ", "), Measure: measure(!src.agreement, src.agreement)}
+		about := report.TaskReport{Name: src.Name, Scorer: strings.Join(src.scorers, ", "), Measure: measure(src.kinds)}
 		t.tasks = append(t.tasks, taskTally{TaskReport: about, heat: map[[2]int]*report.HeatCell{}})
 	}
 	return t
 }
 
-func measure(quality, agreement bool) string {
-	switch {
-	case !agreement:
-		return "quality"
-	case !quality:
-		return "agreement"
-	}
-	return "quality and agreement"
+// measure joins kinds of scorer in a fixed order.
+func measure(kinds []string) string {
+	all := []string{results.Quality, results.Agreement, results.Likelihood}
+	return strings.Join(slices.DeleteFunc(all, func(kind string) bool { return !slices.Contains(kinds, kind) }), " and ")
 }
 
 func (t *tally) items() int { return len(t.arms[0].scores) }
@@ -90,18 +87,15 @@ func (t *tally) add(it scoredItem) {
 		t.lost, t.lostExample = t.lost+1, cmp.Or(t.lostExample, fmt.Sprintf("%s: %s", it.id, reason))
 		return
 	}
-	task, harmable := &t.tasks[it.source.index], t.limits.Harmed(it.mean(0), it.floor())
-	if task.add(it, t.items()); !harmable && it.Scorer.Agreement() {
-		task.NothingToAgree++
-	}
+	t.tasks[it.source.index].add(it, t.items())
+	t.trialOf = append(t.trialOf, it.trial)
+	t.templateNotes.add(it.records[0].Notes)
 	countSplit(&t.splits, it.split)
 	t.seen = append(t.seen, it.fingerprint)
 	if it.split == splitCalibration {
 		t.calibrated = append(t.calibrated, it.fingerprint)
 		t.data.Write([]byte(it.Digest()))
-		if t.content += hash64(it.Digest()); harmable {
-			t.harmable++
-		}
+		t.content += hash64(it.Digest() + it.Group)
 	}
 	t.fullEntries = max(t.fullEntries, it.records[0].Outputs[0].Length)
 	for i := range t.arms {
@@ -113,16 +107,7 @@ func (t *tally) add(it scoredItem) {
 func (t *tally) addScore(it scoredItem, i int) {
 	a := &t.arms[i]
 	a.scores = append(a.scores, it.mean(i))
-	if !t.limits.Harmed(it.mean(0), it.mean(i)) {
-		return
-	}
-	switch it.split {
-	case splitCalibration:
-		a.harms++
-	case splitTest:
-		a.sum.TestHarms++
-	}
-	if a.role == report.RoleCandidate {
+	if a.role == report.RoleCandidate && t.limits.Harmed(it.mean(0), it.mean(i)) {
 		a.regressions = append(a.regressions, t.regression(it, i))
 		slices.SortStableFunc(a.regressions, func(x, y report.Regression) int { return cmp.Compare(x.Score-x.FullScore, y.Score-y.FullScore) })
 		a.regressions = a.regressions[:min(len(a.regressions), regressionsPerArm)]
@@ -155,7 +140,8 @@ func (a *armTally) addCosts(it scoredItem, i int) {
 	a.sum.Evicted += it.count(i, func(o output) bool { return o.Evicted > 0 })
 	a.sum.OverBudget += it.count(i, func(o output) bool { return o.OverBudget })
 	a.sum.CutOff += it.count(i, output.cutOff)
-	if it.decidedEarly(i) {
+	a.sum.Looped += it.count(i, output.loops)
+	if first := it.records[0]; it.stoodBeforeEviction(first.Outputs[0], first.Outputs[i]) {
 		a.sum.DecidedEarly++
 	}
 	share := 1 / float64(len(it.records))
@@ -167,7 +153,15 @@ func (a *armTally) addCosts(it scoredItem, i int) {
 		a.sum.PeakRatio += share * float64(o.PeakBytes) / float64(full.PeakBytes)
 		a.sum.Budget += share * float64(o.Budget)
 		a.sum.MeanTokens += share * float64(o.Tokens)
+		a.sum.MeanThinking += share * float64(o.ThinkingTokens)
+		if o.cutOff() {
+			a.sum.CutOffShare += share
+		}
+		if o.Loops {
+			a.sum.LoopShare += share
+		}
 		a.sum.PerHead, a.sum.Hindsight = a.sum.PerHead || o.PerHead, a.sum.Hindsight || o.Hindsight
+		a.sum.Sparse = a.sum.Sparse || o.Sparse
 		a.kept = digest(a.kept, o.Kept)
 		if o.Shadow != nil {
 			s := cmp.Or(a.sum.Shadow, &experiment.ShadowMeans{})
@@ -178,8 +172,15 @@ func (a *armTally) addCosts(it scoredItem, i int) {
 }
 
 func (t *taskTally) add(it scoredItem, index int) {
-	if t.Items++; t.Items == 1 {
+	if t.Items == 0 {
 		t.start = index
+	}
+	t.Items++
+	if it.cannotShowHarm(0) == results.NothingToAgree {
+		t.NothingToAgree++
+	}
+	for _, r := range it.records {
+		t.losses.add(r)
 	}
 	first := it.records[0]
 	if it.question() == "hidden" {
@@ -211,6 +212,7 @@ func (t *tally) summary(e report.Engine) *report.Report {
 	s := t.spec
 	r := &report.Report{
 		Version: report.Version, ID: t.id, Name: s.Name, Model: s.Model, Engine: e, Items: t.items(), Splits: t.splits,
+		Weights: s.Weights, DataDigest: hex.EncodeToString(t.data.Sum(nil)),
 		Repeats: s.Repeats, Limits: s.Limits, Improve: s.Improve, ImproveWords: findMetric(s.Improve).words, ImproveBy: s.ImproveBy,
 		Capacity: s.Capacity, Price: s.Price, Regressions: []report.Regression{}, Comparisons: t.comparisons(),
 	}
@@ -219,14 +221,17 @@ func (t *tally) summary(e report.Engine) *report.Report {
 		r.Regressions = append(r.Regressions, t.arms[i].regressions...)
 	}
 	markFrontier(r.Arms)
-	var quality, agreement bool
+	if trials := len(t.byTrial(t.arms[0].scores, 0, t.items())); trials < r.Items {
+		r.Trials = trials
+	}
+	var kinds []string
 	for i, task := range t.tasks {
 		if task.Items > 0 {
 			r.Tasks = append(r.Tasks, t.finishTask(task))
-			quality, agreement = quality || !t.Study.tasks[i].agreement, agreement || t.Study.tasks[i].agreement
+			kinds = append(kinds, t.Study.tasks[i].kinds...)
 		}
 	}
-	r.Measure = measure(quality, agreement)
+	r.Measure = measure(kinds)
 	return r
 }
 
@@ -236,6 +241,7 @@ func (t *tally) finish(i int, scores report.Scores) report.Arm {
 	a.Retention = t.arms[i].retention(t.Study.arms, t.spec.Cache, t.fullEntries, t.arms[0].sum.PeakBytes)
 	a.MeanBytes = int64(math.Round(t.arms[i].bytes / n))
 	a.MeanRatio, a.PeakRatio, a.Budget, a.MeanTokens = a.MeanRatio/n, a.PeakRatio/n, a.Budget/n, a.MeanTokens/n
+	a.MeanThinking, a.CutOffShare, a.LoopShare = a.MeanThinking/n, a.CutOffShare/n, a.LoopShare/n
 	if s := a.Shadow; s != nil {
 		a.Shadow = &experiment.ShadowMeans{KL: s.KL / n, Agreement: s.Agreement / n, Lost: s.Lost / n}
 	}
@@ -244,6 +250,7 @@ func (t *tally) finish(i int, scores report.Scores) report.Arm {
 
 func (t *tally) finishTask(task taskTally) report.TaskReport {
 	task.Arms = t.scores(task.start, task.start+task.Items)
+	task.Loss = task.losses.bands()
 	for _, key := range slices.SortedFunc(maps.Keys(task.heat), func(a, b [2]int) int { return slices.Compare(a[:], b[:]) }) {
 		task.Heat = append(task.Heat, *task.heat[key])
 	}
@@ -262,14 +269,14 @@ func (t *tally) scores(from, to int) []report.Scores {
 	var family []*report.Difference
 	for i, a := range t.arms {
 		scores := a.scores[from:to]
-		all[i] = report.Scores{Label: a.label, Score: newMean(scores, t.limits.Confidence)}
+		all[i] = report.Scores{Label: a.label, Score: newMean(t.byTrial(a.scores, from, to), t.limits.Confidence)}
 		for j := range scores {
 			if t.limits.Harmed(full[j], scores[j]) {
 				all[i].Harmed++
 			}
 		}
 		if i > 0 {
-			all[i].Difference = new(t.difference(scores, full))
+			all[i].Difference = new(t.difference(i, 0, from, to))
 		}
 		if a.role == report.RoleCandidate {
 			family = append(family, all[i].Difference)
@@ -279,8 +286,30 @@ func (t *tally) scores(from, to int) []report.Scores {
 	return all
 }
 
-func (t *tally) difference(scores, against []float64) report.Difference {
-	return Compare(scores, against, t.limits.Confidence)
+// byTrial averages a range of the items' scores within each trial, so that intervals
+// and tests take a conversation for one observation.
+func (t *tally) byTrial(scores []float64, from, to int) []float64 {
+	if t.counts == t.trialCounts {
+		return scores[from:to]
+	}
+	var means, counts []float64
+	index := map[*trial]int{}
+	for i := from; i < to; i++ {
+		at, known := index[t.trialOf[i]]
+		if !known {
+			at = len(means)
+			index[t.trialOf[i]] = at
+			means, counts = append(means, 0), append(counts, 0)
+		}
+		counts[at]++
+		means[at] += (scores[i] - means[at]) / counts[at]
+	}
+	return means
+}
+
+// difference compares two arms on a range of the items.
+func (t *tally) difference(arm, against, from, to int) report.Difference {
+	return Compare(t.byTrial(t.arms[arm].scores, from, to), t.byTrial(t.arms[against].scores, from, to), t.limits.Confidence)
 }
 
 func correct(family []*report.Difference) {
@@ -297,7 +326,7 @@ func (t *tally) comparisons() []report.Comparison {
 	all, family := make([]report.Comparison, len(t.pairs)), make([]*report.Difference, len(t.pairs))
 	for i, pair := range t.pairs {
 		a, b := t.arms[pair[0]], t.arms[pair[1]]
-		all[i] = report.Comparison{Arm: a.label, Against: b.label, Difference: t.difference(a.scores, b.scores)}
+		all[i] = report.Comparison{Arm: a.label, Against: b.label, Difference: t.difference(pair[0], pair[1], 0, t.items())}
 		family[i] = &all[i].Difference
 	}
 	correct(family)
@@ -313,5 +342,3 @@ func markFrontier(arms []report.Arm) {
 		})
 	}
 }
-
-func (t *tally) dataDigest() string { return hex.EncodeToString(t.data.Sum(nil)) }

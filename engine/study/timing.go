@@ -100,7 +100,8 @@ func (r *runner) take(ctx context.Context, phase string, all []measurement) erro
 		}
 		value, err := m.take()
 		release()
-		if err = cmp.Or(ctx.Err(), err); err == nil && value != nil {
+		err = cmp.Or(ctx.Err(), err)
+		if err == nil && value != nil {
 			err = save(r.store, m.key, value)
 		}
 		if err != nil {
@@ -156,8 +157,9 @@ func (r *runner) replay(ctx context.Context, requests []unit, a arm) (any, error
 		case <-ctx.Done():
 		case <-time.After(time.Until(start.Add(time.Duration(due * float64(time.Second))))):
 		}
-		var prepared *engine.Job
-		if prepared, errs[i] = r.prepare(requests[i%len(requests)], a); errs[i] == nil {
+		prepared, err := r.prepare(requests[i%len(requests)], a)
+		errs[i] = err
+		if err == nil {
 			group.Go(func() { results[i], errs[i] = prepared.Run(ctx, engine.RunOptions{}) })
 		}
 		if c.Rate > 0 {

@@ -13,7 +13,7 @@ import (
 // A hash picks and orders them, so any run of them is spread over all tasks.
 func (s *Study) TuningSample(n int) ([]experiment.Spec, error) {
 	var picked []*item
-	for it, err := range s.items(nil) {
+	for it, err := range s.items() {
 		if err != nil {
 			return nil, err
 		}

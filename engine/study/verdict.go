@@ -1,13 +1,19 @@
 package study
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"slices"
 
 	"kvlab/engine/certify"
+	"kvlab/engine/experiment"
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/advice"
 )
 
 // metric is something that an arm must improve.
@@ -53,79 +59,126 @@ func chosen(r *report.Report, c certify.Choice) *report.Arm {
 	return &r.Arms[max(0, slices.IndexFunc(r.Arms, func(a report.Arm) bool { return a.Role == report.RoleCandidate && choice(a) == c }))]
 }
 
-// calibrate runs Learn-then-Test, and enters its outcome in the report.
-func (t *tally) calibrate(r *report.Report) (*certify.Result, error) {
-	var rungs []certify.Rung
-	for i, a := range r.Arms {
-		if a.Role == report.RoleCandidate {
-			rungs = append(rungs, certify.Rung{Choice: choice(a), Harms: t.arms[i].harms})
-		}
-	}
-	c, err := certify.Calibrate(r.Splits.Calibration, rungs, t.limits)
-	if err != nil {
-		return nil, err
-	}
-	r.Calibration = &report.Calibration{
-		Ladders: c.Ladders, MaxHarms: c.MaxHarms, LeastItems: c.LeastItems,
-		Certified: chosen(r, c.Certified).Label, Uncertified: chosen(r, c.Uncertified).Label,
-	}
-	for _, k := range c.Candidates {
-		a := chosen(r, k.Choice)
-		a.Rung = &report.Rung{Harms: k.Harms, RiskBound: k.RiskBound, P: k.PValue, Passed: k.Passed, Outcome: string(k.Verdict)}
-		a.Objection = t.objection(r, *a)
-	}
-	return c, nil
-}
-
-// decide ships the certified arm that meets the other limits and improves the most.
-// Learn-then-Test covers all certified arms at once, so choosing among them by cost
-// keeps its guarantee.
-func (t *tally) decide(r *report.Report) error {
-	if r.Splits.Calibration == 0 {
+// decide reads the study's own per-item results as kvlab certify does, and enters the
+// outcome and the certificate in the report.
+func (s *Study) decide(ctx context.Context, store Store, r *report.Report) error {
+	switch {
+	case r.Splits.Calibration == 0:
 		r.Verdict = keep("no calibration item ran, so nothing can be certified")
 		return nil
+	case !slices.ContainsFunc(r.Arms, func(a report.Arm) bool { return a.Role == report.RoleCandidate }):
+		return s.decideWithoutArms(r)
 	}
-	c, err := t.calibrate(r)
+	scores, err := s.readBack(ctx, store, r)
 	if err != nil {
 		return err
 	}
-	m, best, least := findMetric(r.Improve), r.Arms[0], 1.0
-	for _, a := range r.Arms {
-		if ratio, _ := m.ratio(a, r.Arms[0]); a.Rung != nil && a.Objection == "" && ratio < least {
-			best, least = a, ratio
+	result, err := scores.Calibrate(s.limits)
+	if err != nil {
+		return err
+	}
+	enterCalibration(r, scores, result)
+	r.Verdict = verdict(r, result)
+	certificate, err := scores.Certificate(result, "", experiment.Policy{})
+	if err != nil {
+		return err
+	}
+	if d := certificate.Disagreement; d != nil {
+		r.Calibration.Disagreement = &report.Disagreement{Trials: d.Items, Disagreed: d.Disagreed, UpperLimit: d.UpperLimit}
+	}
+	if r.Verdict.Ship {
+		a := chosen(r, result.Certified)
+		r.Next = advice.Next(a.Policy, int(math.Round(a.Budget)), certificateFile, certificate.Disagreement != nil)
+	}
+	r.Certificate, err = json.Marshal(certificate)
+	return err
+}
+
+func (s *Study) decideWithoutArms(r *report.Report) error {
+	result, err := certify.Calibrate(r.Splits.Calibration, nil, s.limits)
+	if err != nil {
+		return err
+	}
+	result.Reason = "the study has no other arm"
+	enterCalibration(r, nil, result)
+	r.Verdict = verdict(r, result)
+	certificate := certify.NewCertificate(result, r.Model, fullCache, r.DataDigest)
+	certificate.ModelDigest, certificate.Study = r.Engine.Weights, r.ID
+	r.Certificate, err = json.Marshal(certificate)
+	return err
+}
+
+// readBack streams the per-item results into package certify.
+func (s *Study) readBack(ctx context.Context, store Store, r *report.Report) (*certify.Scores, error) {
+	in, out := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := s.WriteResults(ctx, out, store, r)
+		out.CloseWithError(err)
+		written <- err
+	}()
+	scores, err := certify.ReadScores(in)
+	_ = in.Close() // it ends a writer that the reader gave up on, and cannot fail
+	if failure := <-written; failure != nil && !errors.Is(failure, io.ErrClosedPipe) {
+		return nil, failure
+	}
+	return scores, err
+}
+
+func enterCalibration(r *report.Report, scores *certify.Scores, result *certify.Result) {
+	evidence := &report.Evidence{Trials: result.Items, DecidedEarly: result.SetAside.DecidedEarly, NothingToAgree: result.SetAside.NothingToAgree}
+	lowest := &r.Arms[0]
+	for _, c := range result.Candidates {
+		a := chosen(r, c.Choice)
+		a.Rung = &report.Rung{Harms: c.Harms, RiskBound: c.RiskBound, P: c.PValue, Passed: c.Passed, Outcome: string(c.Verdict), BrokeDown: c.BrokeDown}
+		a.Objection = c.Objection
+		if !c.Passed {
+			a.Objection = a.Rung.Outcome
+		} else if lowest.Role == report.RoleBaseline || a.Retention < lowest.Retention {
+			lowest = a
+		}
+		if test := scores.Test(c.Choice, result.Limits); test != nil {
+			a.TestHarms, evidence.TestTrials = test.Harms, test.Items
 		}
 	}
-	if r.Verdict = keep(t.whyNot(r, c)); best.Role == report.RoleCandidate {
-		r.Verdict = report.Verdict{Ship: true, Arm: best.Label, Text: fmt.Sprintf(
-			"ship %s. With %s confidence it harms the %s of at most %s of requests like these, and it cuts %s by %s.",
-			best.Label, words.Share(t.limits.Confidence), r.Measure, words.Share(t.limits.Risk), m.words, words.Percent(1-least))}
+	r.Calibration = &report.Calibration{
+		Ladders: result.Ladders, MaxHarms: result.MaxHarms, LeastItems: result.LeastItems, Evidence: evidence,
+		Certified: lowest.Label, Uncertified: chosen(r, result.Uncertified).Label,
+	}
+}
+
+func verdict(r *report.Report, result *certify.Result) report.Verdict {
+	v := keep(result.Reason)
+	if best := chosen(r, result.Certified); best.Role == report.RoleCandidate {
+		m, unit := findMetric(r.Improve), "requests"
+		ratio, _ := m.ratio(*best, r.Arms[0])
+		if result.Requests > 0 {
+			unit = "conversations"
+		}
+		v = report.Verdict{Ship: true, Arm: best.Label, Text: fmt.Sprintf(
+			"ship %s. With %s confidence it harms the %s of at most %s of %s like these, and it cuts %s by %s.",
+			best.Label, words.Share(r.Limits.Confidence), r.Measure, words.Share(r.Limits.Risk), unit, m.words, words.Percent(1-ratio))}
+		if result.SetAside.Total() > 0 {
+			v.Text += fmt.Sprintf(" That leaves out %s.", result.SetAside)
+		}
 	}
 	if r.Exploratory {
-		r.Verdict.Text += " This is exploratory: confirm it on new items."
+		v.Text += " This is exploratory: confirm it on new items."
 	}
-	r.Certificate, err = json.Marshal(t.certificate(r, *c, best))
-	return err
+	return v
 }
 
 func keep(reason string) report.Verdict {
 	return report.Verdict{Arm: certify.Baseline, Text: "keep the full cache: " + reason + "."}
 }
 
-// vacuous reports whether an arm that answers nothing would be certified.
-func (t *tally) vacuous(r *report.Report) bool { return t.harmable <= r.Calibration.MaxHarms }
-
-func (t *tally) objection(r *report.Report, a report.Arm) string {
+// missedLimit says why an arm cannot be shipped however safe it is, and is empty if it can.
+func missedLimit(r *report.Report, a report.Arm) string {
 	m := findMetric(r.Improve)
 	ratio, measured := m.ratio(a, r.Arms[0])
 	switch limit := r.Limits; {
-	case !a.Rung.Passed:
-		return a.Rung.Outcome
-	case t.vacuous(r):
-		return "these items cannot show harm"
 	case a.Hindsight:
 		return "it reads the future"
-	case a.Failed > 0:
-		return "it failed on " + words.Plural(a.Failed, "item")
 	case limit.PeakBytes > 0 && a.PeakBytes > int64(limit.PeakBytes):
 		return fmt.Sprintf("its peak of %s is over the limit", words.Bytes(a.PeakBytes))
 	case !measured && m.replayed && a.Replay != nil:
@@ -138,47 +191,4 @@ func (t *tally) objection(r *report.Report, a report.Arm) string {
 		return fmt.Sprintf("it does not cut %s by %s", m.words, words.Share(r.ImproveBy))
 	}
 	return ""
-}
-
-func (t *tally) whyNot(r *report.Report, c *certify.Result) string {
-	switch {
-	case len(c.Candidates) == 0:
-		return "the study has no other arm"
-	case t.vacuous(r):
-		return fmt.Sprintf("its own replies have something to lose on only %d of %d calibration items, so any arm would pass; "+
-			"use tasks that the model can solve and the scorer can judge", t.harmable, c.Items)
-	case !c.Certified.IsFull():
-		a := chosen(r, c.Certified)
-		return fmt.Sprintf("%s is certified, but %s, and no other arm meets all limits", a.Label, a.Objection)
-	case !slices.ContainsFunc(c.Candidates, func(c certify.Candidate) bool { return c.Verdict == certify.TooFew }):
-		return "the mildest budget of each policy is shown harmful"
-	case c.MaxHarms < 0:
-		return fmt.Sprintf("the study has %s, too few to certify anything, which takes at least %d", words.Plural(c.Items, "calibration item"), c.LeastItems)
-	}
-	return fmt.Sprintf("no arm is certified, and %d calibration items are too few to tell whether the mildest are harmful", c.Items)
-}
-
-// certificate follows the verdict, so that applying it never runs an arm that missed a limit.
-func (t *tally) certificate(r *report.Report, result certify.Result, a report.Arm) *certify.Certificate {
-	result.Certified = choice(a)
-	c := certify.NewCertificate(&result, r.Model, a.Policy, t.dataDigest())
-	c.ModelDigest, c.Study, c.Exploratory, c.Settings = r.Engine.Weights, r.ID, r.Exploratory, t.spec.settings()
-	for _, tr := range r.Tasks {
-		src := t.Study.tasks[slices.IndexFunc(t.Study.tasks, func(s *source) bool { return s.Name == tr.Name })]
-		c.Tasks = append(c.Tasks, fmt.Sprintf("%s (%s by %s; question %s; max_tokens %d)", tr.Name, tr.Measure, tr.Scorer, tr.Question(), src.maxTokens))
-	}
-	if !r.Verdict.Ship {
-		c.Promise = "The verdict is to " + r.Verdict.Text
-		return c
-	}
-	if r.Repeats > 1 {
-		c.Promise += fmt.Sprintf(" A request's score is its mean over %d runs.", r.Repeats)
-	}
-	if r.Measure != measure(true, false) {
-		c.Promise += " Where a task has no answers, its score is agreement with the full cache's reply, not quality."
-	}
-	if r.Splits.Test > 0 {
-		c.Test = &certify.Observed{Items: r.Splits.Test, Harms: a.TestHarms}
-	}
-	return c
 }

@@ -3,11 +3,13 @@ package study
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
+	"kvlab/internal/eval/results"
 )
 
 // weakBaseline is the score below which a task says little about eviction.
@@ -41,13 +43,19 @@ func (t *tally) warnings(r *report.Report) []report.Warning {
 		if a.sum.Failed > 0 {
 			w.add("failed", "%s failed on %s, each scored 0. The first was %s.", a.label, words.Plural(a.sum.Failed, "item"), a.failure)
 		}
+		if a.sum.Sparse {
+			w.add("sparse", "%s holds the full cache and saves no memory. Its budget and retention are what a step reads.", a.label)
+		}
 	}
 	for _, note := range t.notes {
 		w.add("input", "%s.", note)
 	}
+	for _, note := range t.templateNotes.list("item") {
+		w.add("template", "%s.", note)
+	}
 	w.tasks(r)
 	w.arms(r, "no_eviction", "Nothing was evicted, so the budget was not put to the test", func(a report.Arm) int {
-		if a.Budget == 0 {
+		if a.Budget == 0 || a.Sparse {
 			return 0
 		}
 		return r.Items - a.Failed - a.Evicted
@@ -57,13 +65,14 @@ func (t *tally) warnings(r *report.Report) []report.Warning {
 	w.sameKept(t.arms)
 	w.arms(r, "over_budget", "Protected entries kept the cache above its budget", func(a report.Arm) int { return a.OverBudget })
 	w.arms(r, "cut_off", "Outputs met max_tokens, and were scored as they stood", func(a report.Arm) int { return a.CutOff })
+	w.arms(r, "loops", "Replies fell into a loop", func(a report.Arm) int { return a.Looped })
 	for _, a := range r.Arms {
 		if a.Role == report.RoleNoise && float64(a.Harmed) > r.Limits.Risk*float64(r.Items) {
 			w.add("noisy", "With no eviction, %s harms %d of %s, which is above the limit of %s. So some of each arm's harms may be noise; "+
 				"give answers, a scorer that ignores wording, or repeats.", a.Label, a.Harmed, words.Plural(r.Items, "item"), words.Share(r.Limits.Risk))
 		}
 	}
-	if full := r.Arms[0].Score; r.Items < 100 && r.Measure != "agreement" {
+	if full := r.Arms[0].Score; r.Items < 100 && strings.Contains(r.Measure, results.Quality) {
 		w.add("few_items", "With %s the full cache's own score could be anywhere from %s to %s. "+
 			"Read no ranking into arms whose difference is not clear.", words.Plural(r.Items, "item"), words.Percent(full.Low), words.Percent(full.High))
 	}
@@ -71,6 +80,28 @@ func (t *tally) warnings(r *report.Report) []report.Warning {
 		w.add("disturbed", "Other work was on the model while first tokens were timed, so those times may be too long.")
 	}
 	return w
+}
+
+// noteCounts counts how often each note came, for the first notes that did.
+type noteCounts map[string]int
+
+func (c *noteCounts) add(notes []string) {
+	const most = 20
+	if *c == nil {
+		*c = noteCounts{}
+	}
+	for _, note := range notes {
+		if (*c)[note] > 0 || len(*c) < most {
+			(*c)[note]++
+		}
+	}
+}
+
+func (c noteCounts) list(noun string) (lines []string) {
+	for _, note := range slices.Sorted(maps.Keys(c)) {
+		lines = append(lines, fmt.Sprintf("On %s, %s", words.Plural(c[note], noun), strings.TrimSuffix(note, ".")))
+	}
+	return lines
 }
 
 func (w *warnings) tasks(r *report.Report) {
@@ -88,7 +119,7 @@ func (w *warnings) tasks(r *report.Report) {
 		}
 		if tr.NothingToAgree > 0 {
 			w.add("nothing_to_agree", "On %d of the %s of %s the full cache's reply has no tool call, JSON or fact from the prompt, "+
-				"so any reply agrees. Give answers, or set scorer: agreement_text.", tr.NothingToAgree, words.Plural(tr.Items, "item"), tr.Name)
+				"so any sound reply agrees, and they count toward no certificate. Give answers, or set scorer: agreement_text.", tr.NothingToAgree, words.Plural(tr.Items, "item"), tr.Name)
 		}
 	}
 }
@@ -135,7 +166,8 @@ func (t *tally) look(r *report.Report, store Store) error {
 	}
 	var arms, rules, items, repeated bool
 	for _, l := range earlier {
-		if repeated = digest(l) == digest(now); repeated {
+		repeated = digest(l) == digest(now)
+		if repeated {
 			break
 		}
 		if l.Weights == now.Weights && l.saw(t.calibrated) {
@@ -152,7 +184,8 @@ func (t *tally) look(r *report.Report, store Store) error {
 	if items {
 		w.add("items_added", "Calibration items, their answers or their max_tokens were added or changed after a look, and testing until a pass breaks the guarantee.")
 	}
-	if r.Warnings, r.Exploratory = w, arms || rules || items; repeated {
+	r.Warnings, r.Exploratory = w, arms || rules || items
+	if repeated {
 		return nil
 	}
 	return save(store, looksKey, now)

@@ -5,14 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"kvlab/engine"
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/engine/study/report"
-	"kvlab/internal/eval/score"
-	"kvlab/internal/eval/task"
+	"kvlab/internal/eval/results"
 )
 
 // job is all that a machine needs to run one unit. It holds no answers.
@@ -43,7 +41,7 @@ func Work(ctx context.Context, m *engine.Model, data []byte) ([]byte, error) {
 	if err := admit(j.Engine, here); err != nil {
 		return nil, err
 	}
-	r, err := j.run(ctx, m)
+	r, err := j.run(ctx, m, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -51,17 +49,18 @@ func Work(ctx context.Context, m *engine.Model, data []byte) ([]byte, error) {
 }
 
 // run fails only with its context or its device. Any other failure is an arm's output.
-func (j job) run(ctx context.Context, m *engine.Model) (record, error) {
+// onStep may be nil.
+func (j job) run(ctx context.Context, m *engine.Model, onStep func(experiment.Step)) (record, error) {
 	var r record
 	for _, lanes := range j.groups() {
-		err := j.runLanes(ctx, m, lanes, &r)
+		err := j.runLanes(ctx, m, lanes, onStep, &r)
 		if err == nil {
 			continue
 		}
 		// One bad lane must not cost the others their result.
 		for _, lane := range lanes {
 			if len(lanes) > 1 && ctx.Err() == nil && !errors.Is(err, backend.ErrLost) {
-				err = j.runLanes(ctx, m, []jobLane{lane}, &r)
+				err = j.runLanes(ctx, m, []jobLane{lane}, nil, &r)
 			}
 			if errors.Is(err, backend.ErrLost) {
 				return r, err
@@ -101,29 +100,31 @@ func (j job) prepare(m *engine.Model, lanes []jobLane) (*engine.Job, error) {
 	return m.Prepare(spec)
 }
 
-func (j job) runLanes(ctx context.Context, m *engine.Model, lanes []jobLane, r *record) error {
+func (j job) runLanes(ctx context.Context, m *engine.Model, lanes []jobLane, onStep func(experiment.Step), r *record) error {
 	prepared, err := j.prepare(m, lanes)
 	if err != nil {
 		return err
 	}
-	result, err := prepared.Run(ctx, engine.RunOptions{})
+	result, err := prepared.Run(ctx, engine.RunOptions{Step: onStep})
 	if err != nil {
 		return err
 	}
 	if r.PromptTokens == 0 {
 		r.PromptTokens, r.QuestionHidden = result.PromptTokens, result.QuestionHidden
-		r.FirstTokenSeconds = result.Stats.FirstTokenSeconds
+		r.FirstTokenSeconds, r.Notes = result.Stats.FirstTokenSeconds, result.Notes
 		if rec := result.Recurrence; rec != nil {
 			r.Recurrence = &recurrence{Heavy: rec.HeavyShare, Recurring: rec.RecurringShare, Window: rec.Window}
 		}
 	}
 	r.Seconds += result.Stats.Seconds
-	thinking := score.OpensThinking(strings.Join(prepared.Plan().Pieces, ""))
+	plan := prepared.Plan()
 	for i, lane := range result.Lanes {
 		o := newOutput(lanes[i].Key, lane, result.PromptTokens, m.Tokenizer())
-		for _, reply := range (task.Item{Input: j.Spec}).Replies(lane) {
-			reply.Thinking = thinking // the template, too, may open the block
-			o.Replies = append(o.Replies, reply)
+		o.Replies = results.Replies(j.Spec, plan, lane)
+		if j.Spec.Reply != "" {
+			// The text is the item's own, so it is not saved again with each arm.
+			o.Replies, o.Before, o.Exposure.Before = nil, "", ""
+			o.Losses = sumLosses(lane.Logprobs)
 		}
 		r.Outputs = append(r.Outputs, o)
 	}
@@ -134,14 +135,21 @@ func newOutput(key string, lane experiment.LaneResult, prompt int, tokenizer *en
 	o := output{
 		Key: key, Tokens: len(lane.Tokens), Length: prompt + len(lane.Tokens), Affected: lane.FirstAffected != nil,
 		Budget: lane.Budget, Evicted: lane.Evicted, Kept: lane.KeptDigest,
-		OverBudget: lane.OverBudget, PerHead: lane.PerHead, Hindsight: lane.Hindsight, Shadow: lane.Shadow,
+		OverBudget: lane.OverBudget, PerHead: lane.PerHead, Hindsight: lane.Hindsight, Sparse: lane.Sparse, Shadow: lane.Shadow,
 		PeakBytes: lane.PeakBytes + lane.PeakSignalBytes, MeanBytes: lane.MeanBytes + lane.MeanSignalBytes,
+		Exposure: &exposure{Never: lane.FirstExposed == nil}, Loops: lane.LoopAt != nil, ThinkingTokens: lane.ThinkingTokens,
 	}
 	for _, turn := range lane.Turns {
 		o.Length = turn.PromptTokens + len(lane.Tokens) - turn.Step
+		o.Loops = o.Loops || turn.Loops
+		o.Exposure.Never = o.Exposure.Never && !turn.AnswerExposed
 	}
-	if o.Affected && len(lane.Turns) == 0 {
-		o.Before = tokenizer.Decode(lane.Tokens[:min(*lane.FirstAffected, len(lane.Tokens))])
+	opening := func(step *int) string {
+		if step == nil || len(lane.Turns) > 1 || len(lane.Turns) == 1 && lane.Turns[0].Stop == experiment.StopLogged {
+			return ""
+		}
+		return tokenizer.Decode(lane.Tokens[:min(*step, len(lane.Tokens))])
 	}
+	o.Before, o.Exposure.Before = opening(lane.FirstAffected), opening(lane.FirstExposed)
 	return o
 }

@@ -19,11 +19,19 @@ type Report struct {
 	Name    string `json:"name"`
 	Model   string `json:"model"`
 	Engine  Engine `json:"engine"`
+	// Weights is "q8" if the study ran on 8-bit weights.
+	Weights string `json:"weights,omitempty"`
+	// DataDigest identifies the calibration items.
+	DataDigest string `json:"data_digest,omitempty"`
 	// Items counts an item once, whatever its repeats and turns.
-	Items   int    `json:"items"`
+	Items int `json:"items"`
+	// Trials counts a conversation, or the repeats of an input, once. It is 0 if each item
+	// is its own. Scores, intervals and tests are of the trials' means.
+	Trials  int    `json:"trials,omitempty"`
 	Splits  Counts `json:"splits"`
 	Repeats int    `json:"repeats"`
-	// Measure is "quality", "agreement" (with the full cache's reply) or "quality and agreement".
+	// Measure is "quality", "agreement" (with the full cache's reply), "likelihood" (of a
+	// text that was fed, against the full cache's), or several joined by " and ".
 	Measure string `json:"measure"`
 	// Limits and Improve were fixed before the run.
 	Limits  Limits `json:"limits"`
@@ -50,6 +58,25 @@ type Report struct {
 	// Exploratory says that the study changed after its items had been looked at.
 	Exploratory bool    `json:"exploratory"`
 	Verdict     Verdict `json:"verdict"`
+	// Next is set if an arm ships.
+	Next *Next `json:"next,omitempty"`
+}
+
+// Next says what to do with the arm that ships.
+type Next struct {
+	// Serve is the command that serves it, from the folder that holds its certificate.
+	Serve     string    `json:"serve"`
+	Elsewhere []Nearest `json:"elsewhere"`
+	// Caveat says that the certificate does not hold for the other tools.
+	Caveat string `json:"caveat"`
+}
+
+// Nearest is another tool's closest setting to an arm.
+type Nearest struct {
+	Tool string `json:"tool"`
+	// Setting is empty if the tool has none.
+	Setting string `json:"setting"`
+	Note    string `json:"note,omitempty"`
 }
 
 // DepthBands is the number of equal bands into which a needle's depths fall.
@@ -135,18 +162,26 @@ type Arm struct {
 	OverBudget   int `json:"over_budget_items"`
 	CutOff       int `json:"cut_off_items"`
 	Failed       int `json:"failed_items"`
-	// MeanTokens is the mean length of its output.
-	MeanTokens float64 `json:"mean_tokens"`
+	// Looped counts the items on which its reply fell into a loop.
+	Looped int `json:"looped_items"`
+	// MeanTokens is the mean length of its output, of which MeanThinking are in thinking blocks.
+	MeanTokens   float64 `json:"mean_tokens"`
+	MeanThinking float64 `json:"mean_thinking_tokens,omitempty"`
+	// The shares of its runs that met max_tokens, and that fell into a loop.
+	CutOffShare float64 `json:"cut_off_share"`
+	LoopShare   float64 `json:"loop_share"`
 	// PerHead says that it needs eviction by head, which paged servers lack.
 	PerHead   bool `json:"per_head"`
 	Hindsight bool `json:"hindsight,omitempty"`
+	// Sparse says that it holds the full cache, and that Retention and Budget are what a step reads.
+	Sparse bool `json:"sparse,omitempty"`
 
 	Shadow  *experiment.ShadowMeans `json:"shadow,omitempty"`
 	Latency *Latency                `json:"first_token,omitempty"`
 	Replay  *Replay                 `json:"capacity,omitempty"`
 	// Rung is set for a candidate, if there was a calibration.
 	Rung *Rung `json:"calibration,omitempty"`
-	// TestHarms counts the harmed among the test items, which took no part in it.
+	// TestHarms counts the harmed among the test trials, which took no part in it.
 	TestHarms int `json:"test_harms"`
 	// Objection says why a candidate cannot be shipped, and is empty if it can.
 	Objection string `json:"objection,omitempty"`
@@ -162,6 +197,29 @@ type Calibration struct {
 	// Uncertified is the pick if the share harmed is taken for the risk.
 	Certified   string `json:"certified"`
 	Uncertified string `json:"uncertified"`
+	// Evidence is nil in reports in which every item counted as a trial.
+	Evidence *Evidence `json:"evidence,omitempty"`
+	// Disagreement is that of the arm that ships, if there were test items.
+	Disagreement *Disagreement `json:"disagreement,omitempty"`
+}
+
+// Evidence says what counted toward a calibration.
+type Evidence struct {
+	// Trials and TestTrials could show harm. Each is an item, or a group of them.
+	Trials     int `json:"trials"`
+	TestTrials int `json:"test_trials"`
+	// These count the calibration items that were set aside: their answer stood before
+	// any arm could act, or held nothing to agree on.
+	DecidedEarly   int `json:"decided_early_items"`
+	NothingToAgree int `json:"nothing_to_agree_items"`
+}
+
+// Disagreement is how often an arm's reply disagreed with the full cache's on the test
+// split, with the exact upper limit on that share.
+type Disagreement struct {
+	Trials     int     `json:"trials"`
+	Disagreed  int     `json:"disagreed"`
+	UpperLimit float64 `json:"upper_limit"`
 }
 
 // Rung is an arm's test on the calibration items.
@@ -173,6 +231,8 @@ type Rung struct {
 	Passed    bool    `json:"passed"`
 	// Outcome is "certified", "shown harmful", "too few items" or "not reached".
 	Outcome string `json:"outcome"`
+	// BrokeDown counts the items set aside on which the arm broke down or lost score.
+	BrokeDown int `json:"broke_down,omitempty"`
 }
 
 // Comparison sets two arms side by side, as the study's key compare asks.
@@ -198,6 +258,18 @@ type TaskReport struct {
 	// Heat is set for tasks that hide a needle.
 	Heat       []HeatCell  `json:"heat,omitempty"`
 	Recurrence *Recurrence `json:"recurrence,omitempty"`
+	// Loss is set for tasks whose text is fed.
+	Loss []LossBand `json:"loss,omitempty"`
+}
+
+// LossBand is each arm's mean loss, in nats a token, on the positions of the fed texts
+// from From up to, and without, To.
+type LossBand struct {
+	From int `json:"from"`
+	To   int `json:"to"`
+	// Tokens counts those of all texts in the band.
+	Tokens int       `json:"tokens"`
+	Loss   []float64 `json:"loss"`
 }
 
 // HeatCell is each arm's mean score at one length, and at depths from Depth to a fifth more.

@@ -16,10 +16,12 @@ type Section struct {
 	Columns []Column
 	Rows    []Row
 	Notes   []string
-	// Figure says what to draw above the table: "scores", "differences" or nothing.
+	// Figure says what to draw above the table: "scores", "differences", "loss" or nothing.
 	Figure string
-	// Task is set where the section is about one task.
+	// Task is set where the section gives one task's scores.
 	Task *TaskReport
+	// Loss is set for the figure "loss".
+	Loss []LossBand
 }
 
 // Column heads a table's column.
@@ -61,14 +63,32 @@ func (r *Report) Facts() []string {
 		limits += "; peak cache within " + words.Bytes(int64(r.Limits.PeakBytes))
 	}
 	facts := []string{
-		fmt.Sprintf("Study %s: %s on %s.", r.ID, r.Model, r.Engine.Device),
+		fmt.Sprintf("Study %s: %s on %s.", r.ID, r.modelName(), r.Engine.Device),
 		fmt.Sprintf("%s (%s), %s each.", words.Plural(r.Items, "item"), r.Splits, words.Plural(r.Repeats, "run")),
-		fmt.Sprintf("%s. An arm must cut %s by %s.", limits, r.ImproveWords, words.Share(r.ImproveBy)),
 	}
+	if r.Trials > 0 {
+		facts = append(facts, fmt.Sprintf("They are %s: a conversation, or the repeats of an input, count as one.", words.Plural(r.Trials, "trial")))
+	}
+	facts = append(facts, fmt.Sprintf("%s. An arm must cut %s by %s.", limits, r.ImproveWords, words.Share(r.ImproveBy)))
 	if r.MeanLength > 0 {
 		facts = append(facts, fmt.Sprintf("Budgets are shares of %.0f tokens, the full cache's mean length on tuning items.", r.MeanLength))
 	}
 	return facts
+}
+
+func (r *Report) modelName() string {
+	if r.Weights != "" {
+		return r.Model + " with " + r.Weights + " weights"
+	}
+	return r.Model
+}
+
+// observations names what the tests count.
+func (r *Report) observations() string {
+	if r.Trials > 0 {
+		return words.Plural(r.Trials, "trial")
+	}
+	return words.Plural(r.Items, "item")
 }
 
 // String lists the counts in words.
@@ -80,9 +100,9 @@ func (c Counts) String() string {
 func (r *Report) Sections() []Section {
 	all := []Section{r.scoreSection(), r.differenceSection(), r.comparisonSection(), r.shadowSection()}
 	for i := range r.Tasks {
-		all = append(all, r.taskSection(&r.Tasks[i]))
+		all = append(all, r.taskSection(&r.Tasks[i]), lossSection(r.Tasks[i]))
 	}
-	all = append(all, r.costSection(), r.capacitySection(), r.certificateSection())
+	all = append(all, r.replySection(), r.costSection(), r.capacitySection(), r.certificateSection())
 	return slices.DeleteFunc(all, func(s Section) bool { return len(s.Rows) == 0 })
 }
 
@@ -91,11 +111,11 @@ func (r *Report) intervalHead() string { return words.Share(r.Limits.Confidence)
 func (r *Report) scoreSection() Section {
 	s := Section{
 		Title: capital(r.Measure) + " against cache bytes", Figure: "scores",
-		Columns: columns("<Arm", "Score", r.intervalHead(), "Mean cache", "Of full", "Evicted on", "Cut off", "<Frontier"),
+		Columns: columns("<Arm", "Score", r.intervalHead(), "Mean cache", "Of full", "Evicted on", "<Frontier"),
 	}
 	for i, a := range r.Arms {
 		s.row(i, a.Label, words.Percent(a.Score.Mean), a.Score.interval(), words.Bytes(a.MeanBytes), words.Percent(a.MeanRatio),
-			fmt.Sprintf("%d/%d", a.Evicted, r.Items), strconv.Itoa(a.CutOff), yes(a.Frontier))
+			fmt.Sprintf("%d/%d", a.Evicted, r.Items), yes(a.Frontier))
 	}
 	s.note("Bytes are allocated pages and signals, set against the full cache on the same item. " +
 		"No arm beats one on the frontier in both score and bytes.")
@@ -124,7 +144,7 @@ func (r *Report) differenceSection() Section {
 	}
 	slices.Sort(tests)
 	s.note("Two-sided %s tests on %s, corrected for the number of arms by Holm's method. The intervals are not corrected.",
-		strings.Join(slices.Compact(tests), " and "), words.Plural(r.Items, "item"))
+		strings.Join(slices.Compact(tests), " and "), r.observations())
 	return s
 }
 
@@ -194,6 +214,27 @@ func depthLabel(band int) string {
 	return fmt.Sprintf("%d–%d%%", band*100/DepthBands, (band+1)*100/DepthBands)
 }
 
+func (r *Report) replySection() Section {
+	s := Section{Title: "Replies", Columns: columns("<Arm", "Tokens", "Of full", "Cut off", "Loops", "Thinking")}
+	if r.Measure == "likelihood" {
+		return s
+	}
+	if !slices.ContainsFunc(r.Arms, func(a Arm) bool { return a.MeanThinking > 0 }) {
+		s.Columns = s.Columns[:len(s.Columns)-1]
+	}
+	for i, a := range r.Arms {
+		cutOff := cmp.Or(a.CutOffShare, float64(a.CutOff)/float64(r.Items)) // a stored report may have only the count
+		cells := []string{
+			a.Label, fmt.Sprintf("%.1f", a.MeanTokens), words.Percent(a.MeanTokens / max(1, r.Arms[0].MeanTokens)),
+			words.Percent(cutOff), words.Percent(a.LoopShare), fmt.Sprintf("%.1f", a.MeanThinking),
+		}
+		s.row(i, cells[:len(s.Columns)]...)
+	}
+	s.note("Mean lengths, and the shares of replies that met max_tokens or fell into a loop. " +
+		"An arm that makes replies longer spends some of what it saves.")
+	return s
+}
+
 func (r *Report) costSection() Section {
 	s := Section{
 		Title:   "Peak memory and first token",
@@ -201,7 +242,7 @@ func (r *Report) costSection() Section {
 	}
 	for i, a := range r.Arms {
 		entries, median, p95 := "all", "", ""
-		if a.Budget > 0 {
+		if a.Budget > 0 && !a.Sparse {
 			entries = fmt.Sprintf("%.0f", a.Budget)
 		}
 		if a.Latency != nil {
@@ -253,43 +294,6 @@ func (r *Report) capacitySection() Section {
 		s.note("The cost is at %g for a device hour.", r.Price)
 	}
 	return s
-}
-
-func (r *Report) certificateSection() Section {
-	s := Section{
-		Title:   "Certification",
-		Columns: columns("<Arm", "Harmed", "Risk at most", "p", "On test items", "<Outcome"),
-	}
-	c := r.Calibration
-	if c == nil {
-		return s
-	}
-	for i, a := range r.Arms {
-		if k := a.Rung; k != nil {
-			outcome := k.Outcome
-			if k.Passed && a.Objection != "" {
-				outcome += ", but " + a.Objection
-			}
-			s.row(i, a.Label, fmt.Sprintf("%d/%d", k.Harms, r.Splits.Calibration), words.Percent(k.RiskBound), words.PValue(k.P),
-				fmt.Sprintf("%d/%d", a.TestHarms, r.Splits.Test), outcome)
-		}
-	}
-	passing := fmt.Sprintf("A rung passes with at most %s.", words.Plural(c.MaxHarms, "harmed item"))
-	if c.MaxHarms < 0 {
-		passing = fmt.Sprintf("No rung can pass on fewer than %d items.", c.LeastItems)
-	}
-	s.note("Learn-then-Test on %s, down %s. %s", words.Plural(r.Splits.Calibration, "calibration item"), words.Plural(c.Ladders, "ladder"), passing)
-	s.note("Certified pick: %s. Uncertified pick, which takes the share harmed for the risk: %s.",
-		r.pick(c.Certified), r.pick(c.Uncertified))
-	return s
-}
-
-func (r *Report) pick(label string) string {
-	a := r.Arms[r.index(label)]
-	if a.Role == RoleBaseline || r.Splits.Test == 0 {
-		return label
-	}
-	return fmt.Sprintf("%s, which harmed %s of the test items", label, words.Percent(float64(a.TestHarms)/float64(r.Splits.Test)))
 }
 
 func (r *Report) index(label string) int {

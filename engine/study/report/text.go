@@ -2,6 +2,7 @@ package report
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -44,6 +45,31 @@ func (r *Report) WriteText(out io.Writer) error {
 	}
 	w.line("")
 	w.paragraph("", "Verdict: "+r.Verdict.Text)
+	if r.Next != nil {
+		w.line("")
+		w.line(r.Next.String())
+	}
+	return w.Flush()
+}
+
+// String lays it out for a terminal, with each command whole on a line of its own.
+func (n *Next) String() string {
+	text := "To serve it:\n  " + words.OneLine(n.Serve) + "\nThe nearest settings elsewhere:\n"
+	for _, near := range n.Elsewhere {
+		text += fmt.Sprintf("  %-11s%s\n", near.Tool, cmp.Or(words.OneLine(near.Setting), "none"))
+		if near.Note != "" {
+			text += words.Wrap(strings.Repeat(" ", 13), near.Note)
+		}
+	}
+	return strings.TrimSuffix(text+words.Wrap("", n.Caveat), "\n")
+}
+
+// WriteTables writes tables for a terminal.
+func WriteTables(out io.Writer, sections []Section) error {
+	w := textWriter{bufio.NewWriter(out)}
+	for _, s := range sections {
+		w.section(s)
+	}
 	return w.Flush()
 }
 
@@ -57,9 +83,11 @@ func heatSection(t TaskReport) Section {
 		for j, length := range lengths {
 			cells := []string{a.Label, strconv.Itoa(length)}
 			for _, cell := range grid[j] {
-				if cells = append(cells, ""); cell != nil {
-					cells[len(cells)-1] = fmt.Sprintf("%.0f%%", 100*cell.Scores[i])
+				text := ""
+				if cell != nil {
+					text = fmt.Sprintf("%.0f%%", 100*cell.Scores[i])
 				}
+				cells = append(cells, text)
 			}
 			s.row(i, cells...)
 		}

@@ -101,7 +101,8 @@ func signFlip(differences []float64) float64 {
 	steps := make([]int, len(differences))
 	up, down := 0, 0
 	for i, d := range differences {
-		if steps[i] = max(1, int(math.Round(math.Abs(d)*scale))); d > 0 {
+		steps[i] = max(1, int(math.Round(math.Abs(d)*scale)))
+		if d > 0 {
 			up += steps[i]
 		} else {
 			down += steps[i]
