@@ -51,9 +51,19 @@ func (s *Server) checkModels() error {
 	return nil
 }
 
+// listedModels gives the models that the operator has named, the default first.
 func (s *Server) listedModels() []string {
-	others := slices.DeleteFunc(slices.Clone(s.options.Models), func(name string) bool { return name == s.options.Model })
-	return append([]string{s.options.Model}, others...)
+	named := slices.Clone(s.options.Models)
+	for _, name := range s.servedNames() {
+		named = append(named, s.served[name].spec.Model)
+	}
+	listed := []string{s.options.Model}
+	for _, name := range named {
+		if !slices.Contains(listed, name) {
+			listed = append(listed, name)
+		}
+	}
+	return listed
 }
 
 func realPath(path string) (string, error) {

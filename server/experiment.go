@@ -19,7 +19,7 @@ func (s *Server) asked(kind string, request any) string {
 	return digest(kind, string(data), s.options.Engine.Backend.Numerics())
 }
 
-func (s *Server) startExperiment(c *socket, spec experiment.Spec) (link string, id store.RunID, err error) {
+func (s *Server) startExperiment(c *standing, spec experiment.Spec) (link string, id store.RunID, err error) {
 	if spec, err = s.allowSpec(spec); err != nil {
 		return "", 0, err
 	}
@@ -88,7 +88,7 @@ func (s *Server) prepareOn(ctx context.Context, model *engine.Model, spec experi
 
 // runJob waits for its turn. The engine then admits the job when there is memory for it.
 func (s *Server) runJob(ctx context.Context, c *queueClient, job *engine.Job, o engine.RunOptions) (*experiment.Result, error) {
-	release, err := s.queue.acquire(ctx, c, 1, o.Progress)
+	release, err := s.queue.acquire(ctx, c, experimentSlots, o.Progress)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"kvlab/engine/experiment"
+	"kvlab/server/internal/openai"
 	"kvlab/server/protocol"
 	"kvlab/web"
 )
@@ -66,21 +67,27 @@ func (s *Server) newRoutes() *http.ServeMux {
 		protocol.RouteBundle:   s.serveBundle,
 	}
 	guarded := map[string]handler{
-		"GET metrics":                plain(s.metrics.handler),
-		protocol.RouteSocket:         s.serveSocket,
-		protocol.RouteCheck:          answer(s.check),
-		protocol.RouteRuns:           answer(s.listRuns),
-		protocol.RouteDeleteRun:      deletion(func(r *http.Request) error { return s.remove(r.Context(), arg(r)) }),
-		protocol.RouteShare:          answer(s.share),
-		protocol.RouteLinks:          answer(func(*http.Request) ([]protocol.Link, error) { return s.store.Links() }),
-		protocol.RouteRevoke:         deletion(s.revoke),
-		protocol.RouteExportShare:    s.serveExportShare,
-		protocol.RouteNotebooks:      answer(func(*http.Request) ([]protocol.Notebook, error) { return s.notebooks.list() }),
-		protocol.RouteNotebook:       answer(func(r *http.Request) (protocol.Notebook, error) { return s.notebooks.read(arg(r)) }),
-		protocol.RouteCreateNotebook: s.editNotebook(s.notebooks.create),
-		protocol.RouteSaveNotebook:   s.editNotebook(s.notebooks.save),
-		protocol.RouteRenameNotebook: s.editNotebook(s.notebooks.rename),
-		protocol.RouteDeleteNotebook: deletion(func(r *http.Request) error { return s.notebooks.remove(arg(r)) }),
+		"GET metrics":                        plain(s.metrics.handler),
+		protocol.RouteSocket:                 s.serveSocket,
+		protocol.RouteModels:                 answer(s.listModels),
+		protocol.RouteModels + "/{first...}": answer(s.readModel),
+		protocol.RouteChatCompletions:        s.serveCompletion(true),
+		protocol.RouteCompletions:            s.serveCompletion(false),
+		protocol.RouteServed:                 answer(s.listServed),
+		protocol.RouteClearFallback:          deletion(s.clearFallback),
+		protocol.RouteCheck:                  answer(s.check),
+		protocol.RouteRuns:                   answer(s.listRuns),
+		protocol.RouteDeleteRun:              deletion(func(r *http.Request) error { return s.remove(r.Context(), arg(r)) }),
+		protocol.RouteShare:                  answer(s.share),
+		protocol.RouteLinks:                  answer(func(*http.Request) ([]protocol.Link, error) { return s.store.Links() }),
+		protocol.RouteRevoke:                 deletion(s.revoke),
+		protocol.RouteExportShare:            s.serveExportShare,
+		protocol.RouteNotebooks:              answer(func(*http.Request) ([]protocol.Notebook, error) { return s.notebooks.list() }),
+		protocol.RouteNotebook:               answer(func(r *http.Request) (protocol.Notebook, error) { return s.notebooks.read(arg(r)) }),
+		protocol.RouteCreateNotebook:         s.editNotebook(s.notebooks.create),
+		protocol.RouteSaveNotebook:           s.editNotebook(s.notebooks.save),
+		protocol.RouteRenameNotebook:         s.editNotebook(s.notebooks.rename),
+		protocol.RouteDeleteNotebook:         deletion(func(r *http.Request) error { return s.notebooks.remove(arg(r)) }),
 	}
 	mux := http.NewServeMux()
 	for route, h := range open {
@@ -90,7 +97,7 @@ func (s *Server) newRoutes() *http.ServeMux {
 		mux.Handle(pattern(route), s.handle(route, s.withToken(h)))
 	}
 	mux.Handle("/", s.handle("unknown", func(_ http.ResponseWriter, r *http.Request) error {
-		return protocol.Problemf(protocol.CodeNotFound, "there is no route %.20s %.200q; the API is under api/v1/", r.Method, r.URL.Path)
+		return protocol.Problemf(protocol.CodeNotFound, "there is no route %.20s %.200q; the API is under api/v1/, and OpenAI's routes under v1/", r.Method, r.URL.Path)
 	}))
 	return mux
 }
@@ -147,6 +154,13 @@ func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	if p.Code == protocol.CodeUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	if strings.HasPrefix(strings.TrimPrefix(r.URL.Path, s.guard.public.Path), "/v1/") {
+		extendDeadline(w)
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(statuses[p.Code])
+		_, _ = w.Write(openai.ErrorBody(statuses[p.Code], p.Code, p.Message, err)) // the client may have left
+		return
 	}
 	if strings.Contains(r.Header.Get("Accept"), "text/html") {
 		http.Error(w, "kvlab: "+p.Message, statuses[p.Code]) // a person has typed or clicked the address

@@ -9,6 +9,10 @@ import (
 	"kvlab/server/protocol"
 )
 
+// experimentSlots is what an experiment takes of the queue. A completion has one lane
+// and no recording, and takes 1.
+const experimentSlots = 8
+
 // queue hands out slots fairly among clients. Work is served in rounds, and each
 // piece that a client adds goes into the round after its last. So a newcomer waits
 // for at most one piece of each other client, however many they have sent.
@@ -22,6 +26,13 @@ type queue struct {
 
 // queueClient is what a queue remembers of a client.
 type queueClient struct{ nextRound int }
+
+// standing is a client's place in the two queues.
+type standing struct {
+	runs, studies queueClient
+	// started counts its runs that have not ended, those whose streams it has left too.
+	started group
+}
 
 type ticket struct{ round int }
 

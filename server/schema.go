@@ -26,6 +26,7 @@ var schemaTypes = map[string]reflect.Type{
 	"check":    reflect.TypeFor[protocol.Check](),
 	"share":    reflect.TypeFor[protocol.Share](),
 	"link":     reflect.TypeFor[protocol.Link](),
+	"served":   reflect.TypeFor[protocol.Served](),
 	"notebook": reflect.TypeFor[protocol.Notebook](),
 }
 
@@ -66,7 +67,7 @@ func schema(r *http.Request) (*jsonschema.Schema, error) {
 		s.Required = []string{"type", "id"}
 		s.Properties["step"] = &jsonschema.Schema{Type: "integer"} // the embedded Step hides this field from the generator
 		fallthrough
-	case "run", "result", "info", "check", "link":
+	case "run", "result", "info", "check", "link", "served":
 		allowNewKeys(s)
 	case "notebook": // requests give only some of its keys
 		s.Required = nil

@@ -1,6 +1,6 @@
 // Package server serves kvlab's notebook and its API: a websocket that runs
-// experiments and studies, and REST for what is stored. Package protocol has the
-// frames and routes, and package client speaks them.
+// experiments and studies, REST for what is stored, and OpenAI's routes for a policy
+// in production. Package protocol has the frames and routes, and package client speaks them.
 //
 // The server runs whatever policies are registered with package policy, so a
 // program that registers its own serves them with one call of ListenAndServe.
@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
@@ -39,6 +40,14 @@ type Options struct {
 	// Engine says how models are loaded. Its Progress is not used, and without
 	// PrefixBytes there is no prefix cache.
 	Engine engine.Options
+
+	// Serve gives names, for the model of OpenAI's routes, to certificates' files and to
+	// policies written as POLICY or MODEL@POLICY.
+	Serve map[string]string
+	// Audit is the share, from 0 to 1, of their requests that also run the full cache.
+	Audit float64
+	// KeepAudited stores those requests as task files, and each disagreement as an experiment.
+	KeepAudited bool
 
 	// Token, if set, is needed for all but reading a link. Without one, the server
 	// refuses every request that is not from this machine.
@@ -115,6 +124,14 @@ type Server struct {
 	mu      sync.Mutex
 	tasks   map[store.RunID]*task
 
+	// served has the operator's names. completions stands in the queue for all clients of OpenAI's routes.
+	served      map[string]*target
+	completions standing
+	started     time.Time
+	// auditing counts the audits under way, and keeping is held while one writes to a task file.
+	auditing group
+	keeping  sync.Mutex
+
 	// followed has the runs that streams are following, and encoded the JSON of the
 	// plans and results that they are sending.
 	followed shared[store.RunID, followed]
@@ -145,6 +162,9 @@ func New(o Options) (_ *Server, err error) {
 	if s.options.Folders, err = realFolders(o.Folders); err != nil {
 		return nil, err
 	}
+	if err := s.readServed(); err != nil {
+		return nil, err
+	}
 	if err := cmp.Or(s.checkModels(), s.checkScorers()); err != nil {
 		return nil, err
 	}
@@ -159,12 +179,13 @@ func New(o Options) (_ *Server, err error) {
 	}
 	s.models = newModels(o.Engine)
 	s.notebooks = &notebookFolder{dir: cmp.Or(o.Notebooks, filepath.Join(o.Data, "notebooks"))}
-	s.queue, s.studyQueue = newQueue(s.limits.Running), newQueue(1)
+	s.queue, s.studyQueue = newQueue(s.limits.Running*experimentSlots), newQueue(1)
 	s.work, s.stopWork = context.WithCancelCause(context.Background())
 	s.open, s.hangUp = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)
 	s.routes = s.newRoutes()
-	s.closed = sync.OnceValue(s.close)
+	s.closed, s.started = sync.OnceValue(s.close), time.Now()
+	s.warnOfFallbacks()
 	return s, nil
 }
 
@@ -179,6 +200,7 @@ func (s *Server) Close() error { return s.closed() }
 
 func (s *Server) close() error {
 	s.stopWork(errStopping)
+	s.auditing.drain(context.Background())
 	s.working.drain(context.Background())
 	farewell, cancel := context.WithTimeout(context.Background(), farewellTime)
 	defer cancel()

@@ -32,10 +32,7 @@ const (
 type socket struct {
 	server *Server
 	conn   *websocket.Conn
-	// runs and studies are the client's standing in the two queues.
-	runs, studies queueClient
-	// started counts its runs that have not ended, those whose streams it has left too.
-	started group
+	standing
 
 	writing sync.Mutex
 	mu      sync.Mutex

@@ -48,7 +48,7 @@ func (st *stream) answer(r protocol.Request) (last protocol.Frame) {
 }
 
 func (st *stream) run(r protocol.Request) (protocol.Frame, error) {
-	link, id, err := st.server.startExperiment(st.socket, *r.Spec)
+	link, id, err := st.server.startExperiment(&st.standing, *r.Spec)
 	if err != nil {
 		return protocol.Frame{}, err
 	}

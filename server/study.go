@@ -98,7 +98,7 @@ func (st *stream) study(r protocol.Request) (done protocol.Frame, err error) {
 	}
 	name := cmp.Or(shorten(spec.Name), shorten("A study of "+spec.Tasks[0].Label()))
 	run := protocol.Run{Summary: protocol.Summary{Kind: protocol.KindStudy, Model: spec.Model, Title: name}, Study: text}
-	link, id, err := s.start(st.socket, run, asked, func(t *task) error { return s.runStudy(t, st.socket, spec) })
+	link, id, err := s.start(&st.standing, run, asked, func(t *task) error { return s.runStudy(t, &st.standing, spec) })
 	if err != nil {
 		return done, err
 	}
@@ -131,7 +131,7 @@ func (s *Server) estimate(ctx context.Context, spec study.Spec, report func(expe
 	return json.Marshal(estimate)
 }
 
-func (s *Server) runStudy(t *task, c *socket, spec study.Spec) error {
+func (s *Server) runStudy(t *task, c *standing, spec study.Spec) error {
 	leave, err := s.studyQueue.acquire(t.ctx, &c.studies, 1, t.report)
 	if err != nil {
 		return err
@@ -181,7 +181,7 @@ func (s *Server) studyOptions(t *task) study.Options {
 			if !alone {
 				return func() {}, ctx.Err()
 			}
-			return s.queue.acquire(ctx, &timings, s.limits.Running, t.report)
+			return s.queue.acquire(ctx, &timings, s.limits.Running*experimentSlots, t.report)
 		},
 	}
 }

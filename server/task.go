@@ -56,7 +56,7 @@ func (t *task) look() (snapshot, <-chan struct{}) {
 var errMerged = errors.New("an equal run has taken over")
 
 // start stores a new run, and has work compute it in the background.
-func (s *Server) start(c *socket, run protocol.Run, asked string, work func(*task) error) (link string, id store.RunID, err error) {
+func (s *Server) start(c *standing, run protocol.Run, asked string, work func(*task) error) (link string, id store.RunID, err error) {
 	// A script that leaves its streams must not take the room of all others.
 	share := max(s.limits.Streams, s.limits.Queue/2)
 	if err := c.started.enter(share, "this socket has its share of the queue, %d runs; try again when some have ended"); err != nil {

@@ -8,6 +8,8 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -29,6 +31,8 @@ type serveFlags struct {
 	device               *deviceFlags
 	tokenFile, cert, key string
 	logJSON, verbose     bool
+	serve                []string
+	audit                string
 }
 
 func newServeCommand() *cobra.Command {
@@ -46,9 +50,15 @@ finish for as long as --drain allows. A second signal stops it at once.`,
 		Example: `  kvlab serve
   kvlab serve --model HuggingFaceTB/SmolLM2-360M-Instruct --notebooks .
   kvlab serve --addr :7878 --tls-cert cert.pem --tls-key key.pem --allow-folder /data/tasks
+  kvlab serve --serve support=study.out/certificate.json --audit 5%
   kvlab serve --url https://lab.example/kvlab/`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(f.serve) > 0 {
+				return nil // more names may follow one --serve
+			}
+			return cobra.NoArgs(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args) },
 	}
 	f.device = addDeviceFlags(cmd)
 	flags, o, limits := cmd.Flags(), &f.options, &f.options.Limits
@@ -59,6 +69,9 @@ finish for as long as --drain allows. A second signal stops it at once.`,
 	flags.StringArrayVar(&o.Models, "allow-model", nil, "allow this hub id or folder, and no hub id that is not named; may be repeated")
 	flags.StringArrayVar(&o.Folders, "allow-folder", nil, "let clients name task files and certificates in this folder; may be repeated")
 	flags.StringArrayVar(&o.Scorers, "allow-scorer", nil, allowScorerHelp)
+	flags.StringArrayVar(&f.serve, "serve", nil, "NAME=POLICY or NAME=CERTIFICATE, for the model of OpenAI's routes; may be repeated")
+	flags.StringVar(&f.audit, "audit", "", "share of those requests that also run the full cache, such as 5%")
+	flags.BoolVar(&o.KeepAudited, "keep-audited", false, "store audited requests as task files, and disagreements as experiments")
 	flags.StringVar(&o.URL, "url", "", "address that users type, behind a proxy or under a DNS name")
 	flags.StringVar(&f.tokenFile, "token-file", "", "file that holds the token")
 	flags.StringVar(&f.cert, "tls-cert", "", "certificate chain in PEM, to serve HTTPS")
@@ -75,16 +88,22 @@ finish for as long as --drain allows. A second signal stops it at once.`,
 	flags.IntVar(&limits.PromptTokens, "max-prompt", limits.PromptTokens, "limit on an experiment's prompt, in tokens")
 	flags.IntVar(&limits.Lanes, "max-lanes", limits.Lanes, "limit on lanes")
 	flags.IntVar(&limits.Steps, "max-steps", limits.Steps, "limit on steps")
-	flags.IntVar(&limits.Running, "max-running", limits.Running, "experiments that run at once")
+	flags.IntVar(&limits.Running, "max-running", limits.Running, "experiments that run at once; eight completions count as one")
 	flags.IntVar(&limits.Queue, "max-queue", limits.Queue, "runs that may wait")
 	flags.IntVar(&limits.Rate, "max-rate", limits.Rate, "limit on a client's requests in a second")
 	return cmd
 }
 
-func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
+func (f *serveFlags) run(cmd *cobra.Command, args []string) (err error) {
 	o, l := f.options, f.listener
 	o.Version, o.Logger = version, f.logger(cmd.ErrOrStderr())
 	if o.Token, err = f.token(); err != nil {
+		return err
+	}
+	if o.Serve, err = parseServed(slices.Concat(f.serve, args)); err != nil {
+		return err
+	}
+	if o.Audit, err = parseAudit(f.audit); err != nil {
 		return err
 	}
 	if f.cert != "" || f.key != "" {
@@ -105,6 +124,37 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		}
 	}
 	return server.ListenAndServe(cmd.Context(), l, o)
+}
+
+func parseServed(entries []string) (map[string]string, error) {
+	served := map[string]string{}
+	for _, entry := range entries {
+		name, what, _ := strings.Cut(entry, "=")
+		switch {
+		case what == "" || strings.HasSuffix(name, ":budget"):
+			return nil, experiment.Invalidf("--serve %.100q lacks a name, or what it stands for; write it as fast=certificate.json or fast=h2o:budget=128", entry)
+		case served[name] != "":
+			return nil, experiment.Invalidf("--serve has the name %.100q twice; give each its own", name)
+		}
+		served[name] = what
+	}
+	return served, nil
+}
+
+// parseAudit reads a share written as 5% or 0.05.
+func parseAudit(text string) (float64, error) {
+	if text == "" {
+		return 0, nil
+	}
+	digits, isPercent := strings.CutSuffix(text, "%")
+	share, err := strconv.ParseFloat(digits, 64)
+	if isPercent {
+		share /= 100
+	}
+	if err != nil || !(share >= 0 && share <= 1) {
+		return 0, experiment.Invalidf("--audit %.40q is no share; give one from 0%% to 100%%, such as 5%%", text)
+	}
+	return share, nil
 }
 
 func (f *serveFlags) logger(w io.Writer) *slog.Logger {

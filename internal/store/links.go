@@ -56,7 +56,7 @@ func (s *Store) Share(share protocol.Share) (protocol.Link, error) {
 }
 
 const (
-	linkColumns = "links.id, coalesce(kind, 'notebook'), links.created, coalesce(title, name)"
+	linkColumns = "links.id, coalesce(kind, 'notebook'), links.created, coalesce(title, links.name)"
 	fromLinks   = " FROM links LEFT JOIN runs ON run = runs.id"
 )
 

@@ -23,7 +23,7 @@ const (
 	// RoutePolicies gives []experiment.Card. It needs no token.
 	RoutePolicies = "GET api/v1/policies"
 	// RouteSchema gives the JSON Schema named request, frame, spec, result, run, info,
-	// check, share, link or notebook. It needs no token.
+	// check, share, link, served or notebook. It needs no token.
 	RouteSchema = "GET api/v1/schemas/{}"
 	// RouteCheck takes the YAML or JSON text of a spec (kind "experiment") or of a
 	// study (kind "study") and gives a Check. It runs and downloads nothing.
