@@ -103,7 +103,7 @@ func (s *Server) prepareCompletion(ctx context.Context, r *openai.Request) (c *c
 			return nil, nil, err
 		}
 	}
-	c.model, release, err = s.models.acquire(ctx, specs[0].Model, func(experiment.Progress) {})
+	c.model, release, err = s.models.acquire(ctx, modelKey{specs[0].Model, specs[0].Weights}, func(experiment.Progress) {})
 	if experiment.IsInvalid(err) {
 		err = s.unknownModel(err, r.Model)
 	}

@@ -49,6 +49,7 @@ func (s *Server) info(r *http.Request) (protocol.Info, error) {
 	}
 	info.Device, info.Limits = s.options.Engine.Backend.Name(), s.limits
 	info.AnyHubModel, info.Files = len(s.options.Models) == 0, len(s.options.Folders) > 0
+	info.Serves = len(s.served) > 0
 	for _, name := range s.listedModels() {
 		info.Models = append(info.Models, protocol.Model{Name: name, Download: !engine.Local(name)})
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 
 	"kvlab/engine/experiment"
@@ -172,4 +173,24 @@ func kvlabRun(t testing.TB, source string) (result experiment.Result) {
 		t.Fatal(err)
 	}
 	return result
+}
+
+// shoot saves the page light and dark, wide and narrow, if KVLAB_SHOTS names a folder for that.
+func shoot(p *page, name string) {
+	dir := os.Getenv("KVLAB_SHOTS")
+	if dir == "" {
+		return
+	}
+	for _, scheme := range []string{"dark", "light"} {
+		if _, err := chromedp.Call(p.Ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+		}); err != nil {
+			p.t.Fatal(err)
+		}
+		for _, width := range []int64{390, 1440} {
+			p.Resize(width, 900)
+			time.Sleep(time.Second) // charts are drawn again once the page is quiet
+			p.Shoot(filepath.Join(dir, fmt.Sprintf("%s-%s-%d.png", name, scheme, width)))
+		}
+	}
 }

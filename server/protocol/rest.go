@@ -98,7 +98,9 @@ type Info struct {
 	// AnyHubModel says that any hub id is allowed beside Models.
 	AnyHubModel bool `json:"any_hub_model,omitempty"`
 	// Files says that studies and certificates may name files in the operator's folders.
-	Files  bool   `json:"files,omitempty"`
+	Files bool `json:"files,omitempty"`
+	// Serves says that the operator has named policies or certificates, which RouteServed lists.
+	Serves bool   `json:"serves,omitempty"`
 	Limits Limits `json:"limits,omitzero"`
 }
 

@@ -14,7 +14,7 @@ func (p *Page) Root() string {
 	if root == "" {
 		root = "./"
 	}
-	return window.Get("URL").New(root, window.Get("location").Get("href")).Get("href").String()
+	return window.Get("URL").New(root, window.Get("document").Get("baseURI")).Get("href").String()
 }
 
 // Address returns the page's path below the root, and its fragment without the "#".
@@ -30,7 +30,9 @@ func (p *Page) SetFragment(fragment string, push bool) {
 	if push {
 		method = "pushState"
 	}
-	window.Get("history").Call(method, nil, "", "#"+fragment)
+	// In a frame, as in Jupyter, a bare fragment would be read against the outer page's address.
+	address, _, _ := strings.Cut(window.Get("location").Get("href").String(), "#")
+	window.Get("history").Call(method, nil, "", address+"#"+fragment)
 }
 
 // Go loads another page.

@@ -44,6 +44,7 @@ const (
 	DialogDelete    Dialog = "delete"
 	DialogShare     Dialog = "share"
 	DialogLinks     Dialog = "links"
+	DialogServed    Dialog = "served"
 	DialogCommands  Dialog = "commands"
 	DialogHelp      Dialog = "help"
 	DialogToken     Dialog = "token"
@@ -67,6 +68,7 @@ type App struct {
 	DialogProblem *protocol.Problem
 	Notebooks     []protocol.Notebook
 	Links         []protocol.Link
+	Served        []protocol.Served
 	Sharing       Sharing
 	Notice        *Notice
 
@@ -79,6 +81,8 @@ type App struct {
 	// visits counts the documents asked for, so that a late answer cannot replace a newer one.
 	visits int
 	cells  int
+	// watchingServed is set while the next reading of Served is due.
+	watchingServed bool
 }
 
 // Notice is a short message that goes away.
@@ -119,7 +123,9 @@ func New(host Host) *App {
 func (a *App) Connect() {
 	a.Problem = nil
 	api.JSON(a.Client, api.To(protocol.RouteInfo), func(info protocol.Info, problem *protocol.Problem) {
-		if a.Info, a.Problem = info, problem; problem == nil {
+		a.Info, a.Problem = info, problem
+		if problem == nil {
+			a.watchServed()
 			a.Route()
 		}
 	})
@@ -160,6 +166,8 @@ func (a *App) Open(d Dialog) {
 			}
 			a.Notebooks, a.DialogProblem = list, problem
 		})
+	case DialogServed:
+		a.readServed()
 	case DialogLinks:
 		api.JSON(a.Client, api.To(protocol.RouteLinks), func(list []protocol.Link, problem *protocol.Problem) {
 			a.Links, a.DialogProblem = list, problem

@@ -56,6 +56,7 @@ func (p *Page) commands() []command {
 		{"Delete the notebook", "", false, when(editing && d.Name != "" && !d.Shipped, p.opens(state.DialogDelete))},
 		{"Share the notebook", "", false, when(editing, func() { a.Share(nil) })},
 		{"Shared links", "", false, when(editing, p.opens(state.DialogLinks))},
+		{"Served names", "", false, when(a.Info.Serves, p.opens(state.DialogServed))},
 		{"Fork", "", false, when(d != nil && d.ReadOnly && !a.Offline, a.Fork)},
 		{"Export as one HTML file", "", false, when(d != nil && d.ReadOnly && !a.Offline, a.Export)},
 		{"Switch between light and dark", "", false, a.ToggleTheme},

@@ -39,6 +39,8 @@ func (p *Page) dialog() *ui.Node {
 		title, body = p.share()
 	case state.DialogLinks:
 		title, body = "Shared links", p.linkList()
+	case state.DialogServed:
+		title, body = "Served names", p.servedList()
 	case state.DialogCommands:
 		title, body = "Commands", p.palette()
 	case state.DialogHelp:

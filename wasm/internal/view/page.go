@@ -77,7 +77,8 @@ func (p *Page) topBar() *ui.Node {
 	} else {
 		bar = append(bar, el("span.grow"))
 	}
-	return el("header.bar", bar, ui.If(d != nil, button("Commands", p.opens(state.DialogCommands))),
+	return el("header.bar", bar, ui.If(a.Info.Serves, button("Served", p.opens(state.DialogServed), optional)),
+		ui.If(d != nil, button("Commands", p.opens(state.DialogCommands))),
 		button("Theme", a.ToggleTheme, optional), button("Help", p.opens(state.DialogHelp), optional))
 }
 
@@ -126,7 +127,7 @@ func (p *Page) noDoc() ui.Part {
 
 func (p *Page) banners() ui.Part {
 	a, d := p.app, p.app.Doc
-	var parts ui.Group
+	parts := ui.Group{p.fallbackBanners()}
 	if a.Client.Lost {
 		parts = append(parts, notice("warning lost", "The connection to the server is lost. Runs go on there, and resume here when it is back."))
 	}
@@ -160,7 +161,7 @@ func (p *Page) toast() *ui.Node {
 // starts with a key or a name, such as max_tokens, keeps its spelling.
 func sentence(message string) string {
 	first, _, _ := strings.Cut(message, " ")
-	if slices.Contains([]string{"the", "this", "a", "an", "there", "unknown", "not", "no", "more", "something"}, first) {
+	if slices.Contains([]string{"the", "this", "a", "an", "there", "unknown", "not", "no", "more", "something", "on"}, first) {
 		message = strings.ToUpper(message[:1]) + message[1:]
 	}
 	if message == "" || strings.ContainsAny(message[len(message)-1:], ".?!^\n") {
