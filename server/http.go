@@ -57,6 +57,7 @@ func (s *Server) newRoutes() *http.ServeMux {
 		"GET healthz":          s.serveHealth,
 		protocol.RouteInfo:     answer(s.info),
 		protocol.RouteSession:  s.serveSession,
+		protocol.RouteSignOut:  s.signOut,
 		protocol.RoutePolicies: answer(policies),
 		protocol.RouteSchema:   answer(schema),
 		protocol.RouteRun:      answer(s.readRun),
@@ -79,7 +80,7 @@ func (s *Server) newRoutes() *http.ServeMux {
 		protocol.RouteRuns:                   answer(s.listRuns),
 		protocol.RouteDeleteRun:              deletion(func(r *http.Request) error { return s.remove(r.Context(), arg(r)) }),
 		protocol.RouteShare:                  answer(s.share),
-		protocol.RouteLinks:                  answer(func(*http.Request) ([]protocol.Link, error) { return s.store.Links() }),
+		protocol.RouteLinks:                  answer(s.listLinks),
 		protocol.RouteRevoke:                 deletion(s.revoke),
 		protocol.RouteExportShare:            s.serveExportShare,
 		protocol.RouteNotebooks:              answer(func(*http.Request) ([]protocol.Notebook, error) { return s.notebooks.list() }),
@@ -87,7 +88,7 @@ func (s *Server) newRoutes() *http.ServeMux {
 		protocol.RouteCreateNotebook:         s.editNotebook(s.notebooks.create),
 		protocol.RouteSaveNotebook:           s.editNotebook(s.notebooks.save),
 		protocol.RouteRenameNotebook:         s.editNotebook(s.notebooks.rename),
-		protocol.RouteDeleteNotebook:         deletion(func(r *http.Request) error { return s.notebooks.remove(arg(r)) }),
+		protocol.RouteDeleteNotebook:         deletion(func(r *http.Request) error { return s.notebooks.remove(arg(r), r.URL.Query().Get("version")) }),
 	}
 	mux := http.NewServeMux()
 	for route, h := range open {

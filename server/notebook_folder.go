@@ -199,6 +199,8 @@ func (s *notebookFolder) rename(name string, body protocol.Notebook) (protocol.N
 	switch {
 	case err != nil || n.Name == file:
 		return n, err
+	case body.Version != "" && body.Version != n.Version:
+		return n, changedElsewhere(n.Name, "renamed")
 	case s.taken(file) && !s.sameFile(n.Name, file):
 		return n, protocol.Problemf(protocol.CodeConflict, "there is a notebook %q already; choose another name", file)
 	case n.Shipped:
@@ -216,13 +218,22 @@ func (s *notebookFolder) sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
-func (s *notebookFolder) remove(name string) error {
+func changedElsewhere(file, undone string) error {
+	return protocol.Problemf(protocol.CodeConflict, "%q has changed on disk or in another tab, so it was not %s; look at the change, and try again", file, undone)
+}
+
+// remove deletes a file, if it has the version or none is given.
+func (s *notebookFolder) remove(name, version string) error {
 	file, err := notebookFile(name)
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// A file that cannot be read is not the one that the client has seen.
+	if now, _ := s.read(file); version != "" && now.Version != version && s.taken(file) {
+		return changedElsewhere(file, "deleted")
+	}
 	if err := os.Remove(s.path(file)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

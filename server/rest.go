@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
@@ -27,11 +28,21 @@ func servePage(w http.ResponseWriter, r *http.Request, root string) error {
 	return err
 }
 
+// serveLinkPage answers an unknown link with a 404. For a browser its body is the page, which says what happened.
 func (s *Server) serveLinkPage(w http.ResponseWriter, r *http.Request) error {
-	if _, err := s.store.Link(arg(r)); err != nil {
+	_, err := s.store.Link(arg(r))
+	if err == nil {
+		return servePage(w, r, "../")
+	}
+	page, pageErr := web.Page("../")
+	if pageErr != nil || !errors.Is(err, store.ErrNotFound) || !strings.Contains(r.Header.Get("Accept"), "text/html") {
 		return err
 	}
-	return servePage(w, r, "../")
+	w.Header().Set("Content-Security-Policy", web.Policy)
+	w.Header().Set("Content-Type", htmlType)
+	w.WriteHeader(http.StatusNotFound)
+	_, _ = w.Write(page) // the client may have left
+	return nil
 }
 
 func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) error {
@@ -49,7 +60,7 @@ func (s *Server) info(r *http.Request) (protocol.Info, error) {
 	}
 	info.Device, info.Limits = s.options.Engine.Backend.Name(), s.limits
 	info.AnyHubModel, info.Files = len(s.options.Models) == 0, len(s.options.Folders) > 0
-	info.Serves = len(s.served) > 0
+	info.HasToken, info.Serves = s.guard.token != "", len(s.served) > 0
 	for _, name := range s.listedModels() {
 		info.Models = append(info.Models, protocol.Model{Name: name, Download: !engine.Local(name)})
 	}
@@ -68,6 +79,14 @@ func (s *Server) serveSession(w http.ResponseWriter, r *http.Request) error {
 		}
 		http.SetCookie(w, s.guard.cookie(r))
 	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (s *Server) signOut(w http.ResponseWriter, r *http.Request) error {
+	cookie := s.guard.cookie(r)
+	cookie.Value, cookie.MaxAge = "", -1
+	http.SetCookie(w, cookie)
 	w.WriteHeader(http.StatusNoContent)
 	return nil
 }

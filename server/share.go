@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,6 +35,19 @@ func (s *Server) share(r *http.Request) (protocol.Link, error) {
 		return protocol.Link{}, err
 	}
 	return s.store.Share(share)
+}
+
+func (s *Server) listLinks(r *http.Request) ([]protocol.Link, error) {
+	query := r.URL.Query()
+	if query.Has("experiment") {
+		return s.store.LinksToRun(query.Get("experiment"))
+	}
+	links, err := s.store.Links()
+	if query.Has("notebook") {
+		name := shorten(query.Get("notebook"))
+		links = slices.DeleteFunc(links, func(l protocol.Link) bool { return l.Kind != protocol.KindNotebook || l.Name != name })
+	}
+	return links, err
 }
 
 func (s *Server) revoke(r *http.Request) error {

@@ -67,6 +67,11 @@ func (s *Store) Links() ([]protocol.Link, error) {
 	return query(s, linkFields, "SELECT "+linkColumns+fromLinks+" WHERE shared AND parent IS NULL ORDER BY links.rowid DESC")
 }
 
+// LinksToRun is Links for those that share the run of a given link.
+func (s *Store) LinksToRun(link string) ([]protocol.Link, error) {
+	return query(s, linkFields, "SELECT "+linkColumns+fromLinks+" WHERE shared AND parent IS NULL AND run = ("+selectRun+") ORDER BY links.rowid DESC", link)
+}
+
 // Link reads a link. A notebook's cell whose run has been deleted has none.
 func (s *Store) Link(id string) (link protocol.Link, err error) {
 	var count int

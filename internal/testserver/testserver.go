@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"kvlab/engine"
@@ -42,8 +43,9 @@ type Server struct {
 	// Stop may be called more than once.
 	Stop func()
 
-	t  testing.TB
-	mu sync.Mutex
+	t       testing.TB
+	handler atomic.Pointer[server.Server]
+	mu      sync.Mutex
 	// permits, if not nil, gives one value for each pass of the model that may go on.
 	permits chan struct{}
 	sockets []net.Conn
@@ -61,11 +63,8 @@ func Start(t testing.TB, o server.Options) *Server {
 	}
 	s := &Server{t: t}
 	o.Engine.Backend, o.Logger = gate{engine.CPU(1), s}, slog.New(slog.DiscardHandler)
-	handler, err := server.New(o)
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener := httptest.NewUnstartedServer(handler)
+	s.serve(o)
+	listener := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.handler.Load().ServeHTTP(w, r) }))
 	listener.Config.ConnState = func(c net.Conn, state http.ConnState) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -74,16 +73,39 @@ func Start(t testing.TB, o server.Options) *Server {
 		}
 	}
 	listener.Start()
-	s.URL, s.Options = listener.URL+"/", o
+	s.URL = listener.URL + "/"
 	s.Stop = sync.OnceFunc(func() {
-		s.Resume()
-		if err := handler.Close(); err != nil {
-			t.Error(err)
-		}
+		s.close()
 		listener.Close()
 	})
 	t.Cleanup(s.Stop)
 	return s
+}
+
+func (s *Server) serve(o server.Options) {
+	s.t.Helper()
+	handler, err := server.New(o)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	s.Options = o
+	s.handler.Store(handler)
+}
+
+func (s *Server) close() {
+	s.Resume()
+	if err := s.handler.Load().Close(); err != nil {
+		s.t.Error(err)
+	}
+}
+
+// Replace starts the server again at the same address, with changed options.
+func (s *Server) Replace(change func(*server.Options)) {
+	s.t.Helper()
+	s.close()
+	o := s.Options
+	change(&o)
+	s.serve(o)
 }
 
 // Restart returns a new server, at another address, on the same data.

@@ -20,6 +20,8 @@ const (
 	RouteInfo = "GET api/v1/info"
 	// RouteSession takes a Session, and sets a cookie that stands for the token.
 	RouteSession = "POST api/v1/session"
+	// RouteSignOut removes that cookie.
+	RouteSignOut = "DELETE api/v1/session"
 	// RoutePolicies gives []experiment.Card. It needs no token.
 	RoutePolicies = "GET api/v1/policies"
 	// RouteSchema gives the JSON Schema named request, frame, spec, result, run, info,
@@ -43,6 +45,7 @@ const (
 	// RouteShare takes a Share and gives a new Link, whose runs pruning keeps.
 	RouteShare = "POST api/v1/links"
 	// RouteLinks gives the []Link that RouteShare made, newest first, without Text and Cells.
+	// The query key experiment, a link, or notebook, a name, keeps those to that one.
 	RouteLinks = "GET api/v1/links"
 	// RouteLink (link) gives the Link. The page at e/ID starts from it.
 	RouteLink = "GET api/v1/links/{}"
@@ -68,9 +71,9 @@ const (
 	// notebook makes the user's own copy, which hides it until the copy is deleted.
 	RouteSaveNotebook = "PUT api/v1/notebooks/{}"
 	// RouteRenameNotebook takes the new Name and gives the Notebook. A name that is
-	// taken is CodeConflict.
+	// taken is CodeConflict, as is a Version, if one is given, that the file no longer has.
 	RouteRenameNotebook = "PATCH api/v1/notebooks/{}"
-	// RouteDeleteNotebook deletes the file.
+	// RouteDeleteNotebook deletes the file. With the query key version, it does so only if the file has that.
 	RouteDeleteNotebook = "DELETE api/v1/notebooks/{}"
 )
 
@@ -99,6 +102,8 @@ type Info struct {
 	AnyHubModel bool `json:"any_hub_model,omitempty"`
 	// Files says that studies and certificates may name files in the operator's folders.
 	Files bool `json:"files,omitempty"`
+	// HasToken says that the server has a token, so that there is a session to end.
+	HasToken bool `json:"has_token,omitempty"`
 	// Serves says that the operator has named policies or certificates, which RouteServed lists.
 	Serves bool   `json:"serves,omitempty"`
 	Limits Limits `json:"limits,omitzero"`

@@ -6,6 +6,7 @@ package api
 
 import (
 	"encoding/json"
+	"net/url"
 	"time"
 
 	"kvlab/server/protocol"
@@ -23,12 +24,20 @@ type Transport interface {
 // CodeUnreachable is the code of a Problem for which the server gave no answer.
 const CodeUnreachable = "unreachable"
 
+// statusUnauthorized is net/http's, which is too large a package for the page.
+const statusUnauthorized = 401
+
 // Client talks to one server.
 type Client struct {
 	Transport
 	// Lost is set while streams wait for the connection to come back.
 	Lost bool
+	// Locked is set from when the server wants its token until Unlock. Calls and streams
+	// wait meanwhile. OnLocked, if set, is called each time that one has to.
+	Locked   bool
+	OnLocked func()
 
+	held     []func()
 	send     func([]byte)
 	state    socketState
 	failures int
@@ -41,6 +50,7 @@ type Call struct {
 	Route string
 	Args  []string
 	Body  any
+	Query url.Values
 }
 
 // To returns a Call without a body.
@@ -52,6 +62,29 @@ func (c Call) With(body any) Call {
 	return c
 }
 
+// Where returns the Call with a query of one key.
+func (c Call) Where(key, value string) Call {
+	c.Query = url.Values{key: {value}}
+	return c
+}
+
+// lock keeps what the server has refused for want of its token.
+func (c *Client) lock(retry func()) {
+	c.Locked, c.held = true, append(c.held, retry)
+	if c.OnLocked != nil {
+		c.OnLocked()
+	}
+}
+
+// Unlock sends again what was refused, once there is a session.
+func (c *Client) Unlock() {
+	held := c.held
+	c.Locked, c.held = false, nil
+	for _, retry := range held {
+		retry()
+	}
+}
+
 // Bytes makes a call, and passes on its answer or the reason why there is none.
 func (c *Client) Bytes(call Call, done func([]byte, *protocol.Problem)) {
 	body, raw := call.Body.([]byte)
@@ -59,11 +92,16 @@ func (c *Client) Bytes(call Call, done func([]byte, *protocol.Problem)) {
 		body, _ = json.Marshal(call.Body) // the protocol's types always encode
 	}
 	method, path := protocol.Expand(call.Route, call.Args...)
+	if call.Query != nil {
+		path += "?" + call.Query.Encode()
+	}
 	c.Fetch(method, path, body, func(status int, answer []byte) {
 		var problem protocol.Problem
 		switch {
 		case status/100 == 2:
 			done(answer, nil)
+		case status == statusUnauthorized && call.Route != protocol.RouteSession:
+			c.lock(func() { c.Bytes(call, done) })
 		case json.Unmarshal(answer, &problem) == nil && problem.Code != "":
 			done(nil, &problem)
 		case status == 0:

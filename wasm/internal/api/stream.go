@@ -46,6 +46,9 @@ func (c *Client) Open(request protocol.Request, receive func(protocol.Frame)) *S
 	case idle:
 		c.dial()
 	}
+	if c.Locked && c.OnLocked != nil {
+		c.OnLocked()
+	}
 	return s
 }
 
@@ -140,10 +143,20 @@ func (c *Client) received(data []byte) {
 }
 
 func (c *Client) closed() {
-	if c.state = idle; len(c.streams) == 0 {
+	if len(c.streams) == 0 {
+		c.state = idle
 		return
 	}
 	c.state, c.Lost = dialling, true
-	c.After(min(firstRetry<<min(c.failures, 8), lastRetry), c.dial)
+	wait := min(firstRetry<<min(c.failures, 8), lastRetry)
 	c.failures++
+	// A browser does not say why a socket was refused, so the server is asked whether it wants its token.
+	JSON(c, To(protocol.RouteInfo), func(info protocol.Info, problem *protocol.Problem) {
+		if problem == nil && !info.Authorized {
+			c.Lost = false
+			c.lock(c.dial)
+		} else {
+			c.After(wait, c.dial)
+		}
+	})
 }

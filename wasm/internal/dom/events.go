@@ -81,6 +81,10 @@ func (e *element) read(name string, raw js.Value) *ui.Event {
 		event.Typing = takesText(target) || matches(target, "select")
 		event.Pressing = matches(target, "button, a, summary, [type=checkbox]")
 	case name == "click":
+		// By a double click's second half, the button may have become Cancel, or the next row's.
+		if raw.Get("detail").Int() > 1 && matches(e.js, "button:not(["+ui.Repeatable+"])") {
+			return nil
+		}
 		if item := target.Call("closest", "[data-item]"); item.Truthy() {
 			event.Item = item.Call("getAttribute", "data-item").String()
 		}

@@ -124,6 +124,8 @@ func (p *Page) updateAttributes(e *element, old []ui.Attribute) {
 		case slices.Contains(old, a):
 		case a.Name == ui.Checked:
 			e.js.Set("checked", true)
+		case a.Name == ui.Opened:
+			e.js.Set("open", true)
 		case a.Name == ui.Modal:
 			p.afterPatch = append(p.afterPatch, func() { e.js.Call("showModal") })
 			e.releases = append(e.releases, func() { e.js.Call("close") })

@@ -4,6 +4,7 @@ package prose
 
 import (
 	"html"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -35,13 +36,17 @@ var plainTags = map[ast.NodeKind]string{
 	extended.KindTable: "table", extended.KindTableHeader: "tr", extended.KindTableRow: "tr",
 }
 
-// Render returns the blocks of a Markdown text.
-func Render(markdownText string) ui.Part {
-	s := source(markdownText)
-	return s.children(markdown.Parse(text.NewReader(s)), 0)
+// Render returns the blocks of a Markdown text. notebookURL gives the address of a
+// notebook that the text links to, or "" if the reader cannot open it.
+func Render(markdownText string, notebookURL func(name string) string) ui.Part {
+	s := source{[]byte(markdownText), notebookURL}
+	return s.children(markdown.Parse(text.NewReader(s.bytes)), 0)
 }
 
-type source []byte
+type source struct {
+	bytes       []byte
+	notebookURL func(name string) string
+}
 
 func (s source) children(parent ast.Node, depth int) ui.Part {
 	if depth > maxDepth {
@@ -68,15 +73,15 @@ func (s source) node(node ast.Node, content ui.Part) ui.Part {
 		}
 		return ui.El("ul", content)
 	case *ast.CodeBlock, *ast.FencedCodeBlock:
-		return ui.El("pre", ui.Text(string(n.Lines().Value(s))))
+		return ui.El("pre", ui.Text(string(n.Lines().Value(s.bytes))))
 	case *ast.HTMLBlock:
 		return s.htmlBlock(n)
 	case *ast.RawHTML:
-		return ui.Text(string(n.Segments.Value(s)))
+		return ui.Text(string(n.Segments.Value(s.bytes)))
 	case *ast.Link:
-		return link(unescape(n.Destination), content)
+		return s.link(unescape(n.Destination), content)
 	case *ast.Image:
-		return link(unescape(n.Destination), ui.Group{ui.Text("Image: "), content})
+		return s.link(unescape(n.Destination), ui.Group{ui.Text("Image: "), content})
 	case *ast.AutoLink:
 		return s.autoLink(n)
 	case *extended.TableCell:
@@ -93,9 +98,9 @@ func (s source) node(node ast.Node, content ui.Part) ui.Part {
 }
 
 func (s source) text(n *ast.Text) ui.Part {
-	value := string(n.Value(s))
+	value := string(n.Value(s.bytes))
 	if !n.IsRaw() {
-		value = unescape(n.Value(s))
+		value = unescape(n.Value(s.bytes))
 	}
 	if n.SoftLineBreak() {
 		value += "\n"
@@ -104,9 +109,9 @@ func (s source) text(n *ast.Text) ui.Part {
 }
 
 func (s source) htmlBlock(n *ast.HTMLBlock) ui.Part {
-	value := string(n.Lines().Value(s))
+	value := string(n.Lines().Value(s.bytes))
 	if n.HasClosure() {
-		value += string(n.ClosureLine.Value(s))
+		value += string(n.ClosureLine.Value(s.bytes))
 	}
 	if n.HTMLBlockType == ast.HTMLBlockType2 { // a comment; text after it still shows
 		_, value, _ = strings.Cut(value, "-->")
@@ -115,24 +120,37 @@ func (s source) htmlBlock(n *ast.HTMLBlock) ui.Part {
 }
 
 func (s source) autoLink(n *ast.AutoLink) ui.Part {
-	address := string(n.URL(s))
+	address := string(n.URL(s.bytes))
 	if n.AutoLinkType == ast.AutoLinkEmail {
 		address = "mailto:" + address
 	}
-	return link(address, ui.Text(string(n.Label(s))))
+	return s.link(address, ui.Text(string(n.Label(s.bytes))))
 }
 
 func unescape(value []byte) string {
 	return html.UnescapeString(string(util.UnescapePunctuations(value)))
 }
 
-// link also follows a bare "name.md" to the notebook of that name.
-func link(address string, content ui.Part) ui.Part {
+// link also follows "name.md" to the notebook of that name.
+func (s source) link(address string, content ui.Part) ui.Part {
 	switch scheme, _, absolute := strings.Cut(strings.ToLower(address), ":"); {
 	case absolute && (scheme == "https" || scheme == "http" || scheme == "mailto"):
 		return ui.El("a", ui.Attr("href", address), ui.Attr("rel", "noopener noreferrer"), ui.Attr("target", "_blank"), content)
-	case strings.HasSuffix(address, ".md") && !strings.ContainsAny(address, ":/&#"):
-		return ui.El("a.notebook", ui.Attr("href", "#notebook="+address), content)
+	case notebookName(address) == "":
+		return ui.Group{content, ui.Text(" (" + address + ")")}
 	}
-	return ui.Group{content, ui.Text(" (" + address + ")")}
+	if href := s.notebookURL(notebookName(address)); href != "" {
+		return ui.El("a.notebook", ui.Attr("href", href), content)
+	}
+	return ui.Group{content, ui.Text(" (a notebook that is not shared here)")}
+}
+
+// notebookName reads an address such as "./my%20notes.md#part". It gives "" unless that is a notebook in the same folder.
+func notebookName(address string) string {
+	path, _, _ := strings.Cut(strings.TrimPrefix(address, "./"), "#")
+	name, err := url.PathUnescape(path)
+	if err != nil || !strings.HasSuffix(name, ".md") || strings.ContainsAny(name, ":/") {
+		return ""
+	}
+	return name
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func markup(source string) string {
-	return strings.TrimSuffix(strings.TrimPrefix(ui.El("div", Render(source)).Markup(), "<div>"), "</div>")
+	return strings.TrimSuffix(strings.TrimPrefix(ui.El("div", Render(source, func(name string) string { return "#notebook=" + name })).Markup(), "<div>"), "</div>")
 }
 
 func TestRender(t *testing.T) {

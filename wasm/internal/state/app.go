@@ -4,7 +4,6 @@ package state
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"kvlab/engine/experiment"
@@ -44,6 +43,7 @@ const (
 	DialogDelete    Dialog = "delete"
 	DialogShare     Dialog = "share"
 	DialogLinks     Dialog = "links"
+	DialogPaste     Dialog = "paste"
 	DialogServed    Dialog = "served"
 	DialogCommands  Dialog = "commands"
 	DialogHelp      Dialog = "help"
@@ -79,8 +79,10 @@ type App struct {
 	fragment string
 	syncing  bool
 	// visits counts the documents asked for, so that a late answer cannot replace a newer one.
-	visits int
-	cells  int
+	visits      int
+	cells       int
+	underWay    map[string]bool
+	interrupted signIn
 	// watchingServed is set while the next reading of Served is due.
 	watchingServed bool
 }
@@ -88,17 +90,19 @@ type App struct {
 // Notice is a short message that goes away.
 type Notice struct {
 	Text string
-	// Undo offers to take back what it reports.
-	Undo bool
+	// Undo, if set, takes back what it reports.
+	Undo func()
 }
 
 // New starts loading what the page's address names.
 func New(host Host) *App {
-	a := &App{host: host, Client: &api.Client{Transport: host}, theme: host.Recall("theme")}
+	a := &App{host: host, Client: &api.Client{Transport: host}, theme: host.Recall("theme"), underWay: map[string]bool{}}
+	a.Client.OnLocked = a.AskToken
 	if data := host.Bundle(); data != nil {
 		a.Offline = true
 		bundle, err := recording.ReadBundle(data)
-		if a.Problem = api.Damaged(err); err == nil {
+		a.Problem = api.Damaged(err)
+		if err == nil {
 			a.source = api.Bundle{Bundle: bundle, Transport: host}
 			a.showLink(bundle.Link)
 		}
@@ -129,31 +133,23 @@ func (a *App) Connect() {
 			a.Route()
 		}
 	})
-	if path, _ := a.host.Address(); !strings.HasPrefix(path, "e/") { // a link has no form
+	if !a.OnLink() { // a link has no form
 		api.JSON(a.Client, api.To(protocol.RoutePolicies), func(cards []experiment.Card, _ *protocol.Problem) { a.Cards = cards })
 	}
 }
 
-// SignIn trades the server's token for a session.
-func (a *App) SignIn(token string) {
-	a.Client.Bytes(api.To(protocol.RouteSession).With(protocol.Session{Token: token}), func(_ []byte, problem *protocol.Problem) {
-		if a.DialogProblem = problem; problem == nil {
-			a.Dialog = ""
-			a.Connect()
-		}
-	})
-}
-
-// CanRun reports whether the page may ask the server for work.
-func (a *App) CanRun() bool { return !a.Offline && a.Info.Authorized }
-
-// allowed asks for the token if the page may not run anything yet.
-func (a *App) allowed() bool {
-	if !a.CanRun() {
-		a.Open(DialogToken)
+// begin marks the start of a request that a second click must not send again. If one of
+// that name is under way, first is false. Else done must be called when it ends.
+func (a *App) begin(name string) (done func(), first bool) {
+	if a.underWay[name] {
+		return nil, false
 	}
-	return a.CanRun()
+	a.underWay[name] = true
+	return func() { delete(a.underWay, name) }, true
 }
+
+// Focus moves the focus to an element, once the page shows it.
+func (a *App) Focus(id string) { a.host.Focus(id) }
 
 // Open shows a dialog, or closes the open one.
 func (a *App) Open(d Dialog) {
@@ -168,10 +164,8 @@ func (a *App) Open(d Dialog) {
 		})
 	case DialogServed:
 		a.readServed()
-	case DialogLinks:
-		api.JSON(a.Client, api.To(protocol.RouteLinks), func(list []protocol.Link, problem *protocol.Problem) {
-			a.Links, a.DialogProblem = list, problem
-		})
+	case DialogLinks, DialogShare:
+		a.readLinks()
 	}
 }
 

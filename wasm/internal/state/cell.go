@@ -52,6 +52,9 @@ type Cell struct {
 // FocusID is the id of the element where editing starts.
 func (c *Cell) FocusID() string { return c.ID + "-text" }
 
+// FaultID is the id of the field that the cell's problem is about.
+func (c *Cell) FaultID() string { return c.ID + "-fault" }
+
 // Stale reports whether the result on show came from another text.
 func (c *Cell) Stale() bool { return c.Run != nil && !c.Recorded && c.ranDigest != c.digest }
 

@@ -11,8 +11,6 @@ import (
 	"kvlab/wasm/internal/replay"
 )
 
-const maxUndo = 200
-
 // Doc is the open notebook.
 type Doc struct {
 	// Name is that of its file. It is "" for a link, and until an experiment from a link is saved.
@@ -27,21 +25,12 @@ type Doc struct {
 	Shipped bool
 	Saving
 
-	book       *notebooks.Notebook
-	undo, redo []snapshot
-	// typingIn is the cell whose run of edits is one step of undo.
-	typingIn *Cell
+	book *notebooks.Notebook
+	history
 	// packed is the spec that came in the address.
 	packed string
 	// waiting lists the cells that "run all" has yet to start.
 	waiting []*Cell
-}
-
-// snapshot keeps the cells themselves, so a deleted one comes back with its results.
-type snapshot struct {
-	cells   []*Cell
-	sources []string
-	active  *Cell
 }
 
 func (a *App) newDoc(file protocol.Notebook) (*Doc, *protocol.Problem) {
@@ -97,58 +86,6 @@ func (d *Doc) retitle() {
 	d.Title = cmp.Or(d.notebook().Title(), strings.TrimSuffix(d.Name, ".md"), "Untitled")
 }
 
-func (d *Doc) snapshot() snapshot {
-	s := snapshot{cells: slices.Clone(d.Cells), active: d.Active}
-	for _, c := range d.Cells {
-		s.sources = append(s.sources, c.Source)
-	}
-	return s
-}
-
-// change makes a change that Undo takes back.
-func (a *App) change(do func(d *Doc)) {
-	d := a.Doc
-	d.undo, d.redo, d.typingIn = append(d.undo[max(len(d.undo)+1-maxUndo, 0):], d.snapshot()), nil, nil
-	do(d)
-	a.changed()
-}
-
-// CanUndo reports whether Undo would do anything.
-func (d *Doc) CanUndo() bool { return len(d.undo) > 0 }
-
-// Undo takes back the last change.
-func (a *App) Undo() { a.travel(&a.Doc.undo, &a.Doc.redo) }
-
-// Redo takes back the last Undo.
-func (a *App) Redo() { a.travel(&a.Doc.redo, &a.Doc.undo) }
-
-func (a *App) travel(from, to *[]snapshot) {
-	if len(*from) == 0 {
-		return
-	}
-	d, s := a.Doc, (*from)[len(*from)-1]
-	*from, *to = (*from)[:len(*from)-1], append(*to, d.snapshot())
-	d.Cells, d.Active, d.typingIn, a.Notice = s.cells, s.active, nil, nil
-	for i, c := range d.Cells {
-		a.setSource(c, s.sources[i])
-	}
-	a.changed()
-}
-
-// Type replaces a cell's text. Edits in a row are one step of undo.
-func (a *App) Type(c *Cell, source string) {
-	if d := a.Doc; d.typingIn == c {
-		a.setSource(c, source)
-		a.changed()
-	} else {
-		a.Edit(c, source)
-		d.typingIn = c
-	}
-}
-
-// Edit replaces a cell's text as a step of undo of its own.
-func (a *App) Edit(c *Cell, source string) { a.change(func(*Doc) { a.setSource(c, source) }) }
-
 // Add puts a new cell at an index, and opens it for editing. It returns nil if the notebook is full.
 func (a *App) Add(index int, kind notebooks.Kind, source string) *Cell {
 	if len(a.Doc.Cells) >= notebooks.MaxCells {
@@ -156,7 +93,8 @@ func (a *App) Add(index int, kind notebooks.Kind, source string) *Cell {
 		return nil
 	}
 	c := a.newCell(notebooks.Cell{Kind: kind, Source: source})
-	a.change(func(d *Doc) { d.Cells, d.Active, c.Open = slices.Insert(d.Cells, index, c), c, true })
+	c.Open = true
+	a.perform(a.splice(nil, index, c))
 	a.host.Focus(c.FocusID())
 	a.check(c)
 	return c
@@ -176,7 +114,7 @@ func (a *App) Duplicate(c *Cell) { a.Add(a.Doc.After(c), c.Kind, c.Source) }
 // Move swaps a cell with the one above, for -1, or below, for 1.
 func (a *App) Move(c *Cell, by int) {
 	if i := slices.Index(a.Doc.Cells, c); i >= 0 && i+by >= 0 && i+by < len(a.Doc.Cells) {
-		a.change(func(d *Doc) { d.Cells[i], d.Cells[i+by] = d.Cells[i+by], c })
+		a.perform(a.splice([]*Cell{c}, i+by, c))
 		a.host.Focus(c.ID)
 	}
 }
@@ -188,13 +126,18 @@ func (a *App) Delete(c *Cell) {
 		return
 	}
 	a.Cancel(c)
-	a.change(func(d *Doc) {
-		if d.Cells, d.Active = slices.Delete(d.Cells, i, i+1), nil; len(d.Cells) > 0 {
-			d.Active = d.Cells[min(i, len(d.Cells)-1)]
-			a.host.Focus(d.Active.ID)
+	a.perform(a.splice([]*Cell{c}, i))
+	d := a.Doc
+	if d.Active != nil {
+		a.host.Focus(d.Active.ID)
+	}
+	// The notice brings back this cell, whatever has been done since.
+	a.Notify("Deleted the cell.").Undo = func() {
+		a.Notice = nil
+		if a.Doc == d {
+			a.perform(a.splice(nil, i, c))
 		}
-	})
-	a.Notify("Deleted the cell.").Undo = true
+	}
 }
 
 // EditProse opens a prose cell's editor.
@@ -205,7 +148,7 @@ func (a *App) EditProse(c *Cell) {
 
 // FinishProse closes a prose cell's editor. Blocks that were pasted into it become cells.
 func (a *App) FinishProse(c *Cell) {
-	c.Open = false
+	c.Open, a.Doc.typing = false, fieldOf{}
 	a.host.Focus(c.ID)
 	book, err := notebooks.Parse([]byte(c.Source))
 	if err != nil || !slices.ContainsFunc(book.Cells, func(c notebooks.Cell) bool { return c.Kind != notebooks.Prose }) {
@@ -216,10 +159,7 @@ func (a *App) FinishProse(c *Cell) {
 		cells = append(cells, a.newCell(notebooks.Cell{Kind: part.Kind, Source: part.Source}))
 		a.check(cells[len(cells)-1])
 	}
-	a.change(func(d *Doc) {
-		i := slices.Index(d.Cells, c)
-		d.Cells, d.Active = slices.Replace(d.Cells, i, i+1, cells...), cells[0]
-	})
+	a.perform(a.splice([]*Cell{c}, slices.Index(a.Doc.Cells, c), cells...))
 	a.host.Focus(cells[0].ID)
 }
 

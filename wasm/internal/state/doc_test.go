@@ -174,7 +174,7 @@ func TestImportRenameDownloadDelete(t *testing.T) {
 		t.Errorf("a file that is no text gives %+v", v.Notice)
 	}
 	v.Import("My Spec.YAML", "\uFEFFprompt: Hi\r\nmax_tokens: 2\r\n")
-	if named("my-spec.md"); v.Doc.Cells[0].Spec == nil {
+	if named("My Spec.md"); v.Doc.Cells[0].Spec == nil {
 		t.Errorf("imported %q", v.Doc.Text())
 	}
 	v.Import("arms.yml", ExampleStudy)
@@ -186,7 +186,9 @@ func TestImportRenameDownloadDelete(t *testing.T) {
 	v.host.Until("it is imported", func() bool { return v.Doc.Title == "A story" })
 	v.Rename("new")
 	named("new.md")
-	if v.DownloadNotebook(); string(v.host.Downloads["new.md"]) != windows || v.server.Read("test.md") != "old\n" {
+	v.DownloadNotebook()
+	v.host.Until("it is downloaded", func() bool { return len(v.host.Downloads) > 0 })
+	if string(v.host.Downloads["new.md"]) != windows || v.server.Read("test.md") != "old\n" {
 		t.Errorf("downloaded %q, and test.md is %q", v.host.Downloads["new.md"], v.server.Read("test.md"))
 	}
 	v.DeleteNotebook()

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/url"
 	"strings"
 	"unicode"
@@ -26,12 +27,25 @@ const ExampleStudy = `tasks:
 policies: [streaming, snapkv]
 budgets: [50%, 25%]`
 
+const untitled = "untitled"
+
 // fileName makes a title into a name that every file system takes.
 func fileName(title string) string {
 	const longest = 48
 	words := strings.FieldsFunc(strings.ToLower(title), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 	name := []rune(strings.Join(words, "-"))
-	return cmp.Or(strings.TrimRight(string(name[:min(len(name), longest)]), "-"), "untitled")
+	return cmp.Or(strings.TrimRight(string(name[:min(len(name), longest)]), "-"), untitled)
+}
+
+// importedName keeps a file's name, so that links to it work. Only what a notebook's name cannot hold is replaced.
+func importedName(stem string) string {
+	name := strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) || strings.ContainsRune(`/\:*?"<>|`, r) {
+			return '-'
+		}
+		return r
+	}, stem)
+	return cmp.Or(strings.TrimLeft(name, ". "), untitled)
 }
 
 // FileName is the notebook's name without ".md", as a start for the names of downloads.
@@ -50,7 +64,7 @@ func (a *App) OpenNotebook(name string) {
 
 // NewNotebook makes a notebook with an example that is ready to run.
 func (a *App) NewNotebook() {
-	a.create("untitled", string(notebooks.New(
+	a.create(untitled, string(notebooks.New(
 		notebooks.Cell{Kind: notebooks.Prose, Source: "# Untitled"},
 		notebooks.Cell{Kind: notebooks.Experiment, Source: ExampleExperiment},
 	).Bytes()))
@@ -78,17 +92,25 @@ func (a *App) Import(name, text string) {
 		}
 		text = string(notebooks.New(cell).Bytes())
 	}
-	a.create(fileName(stem), text)
+	a.create(importedName(stem), text)
 }
 
 func (a *App) create(name, text string) {
 	a.leave(func() {
+		done, first := a.begin("create")
+		if !first {
+			return
+		}
 		call := api.To(protocol.RouteCreateNotebook).With(protocol.Notebook{Name: name, Text: text})
 		api.JSON(a.Client, call, func(file protocol.Notebook, problem *protocol.Problem) {
+			done()
 			if a.fail(problem) {
 				return
 			}
-			if path, _ := a.host.Address(); strings.HasPrefix(path, "e/") {
+			if wanted := strings.TrimSuffix(name, ".md") + ".md"; file.Name != wanted && name != untitled {
+				a.Notify("There is a notebook " + wanted + " already, so this one is " + file.Name + ".")
+			}
+			if a.OnLink() {
 				a.host.Go(a.host.Root() + "#" + notebookFragment(file.Name))
 			} else {
 				a.OpenNotebook(file.Name)
@@ -99,9 +121,29 @@ func (a *App) create(name, text string) {
 
 // Fork copies what a link shows into a notebook of the user's own.
 func (a *App) Fork() {
-	if a.allowed() {
-		a.create(fileName(strings.TrimSuffix(a.Doc.Link.Name, ".md"))+"-fork", a.Doc.Text())
+	a.whenSignedIn(func() { a.create(fileName(strings.TrimSuffix(a.Doc.Link.Name, ".md"))+"-fork", a.Doc.Text()) })
+}
+
+// changeFile sends a call about the open notebook's file, which the server refuses if
+// that is not the version on the page. Nothing is saved meanwhile.
+func (a *App) changeFile(call api.Call, done func(answer []byte)) {
+	d := a.Doc
+	if d.writing {
+		return
 	}
+	d.writing = true
+	a.Client.Bytes(call, func(answer []byte, problem *protocol.Problem) {
+		d.writing = false
+		if a.fail(problem) {
+			a.Refresh()
+		} else {
+			done(answer)
+			a.tellOtherTabs(call.Route + " " + d.Name + " " + d.version)
+		}
+		if d.Unsaved {
+			a.Save()
+		}
+	})
 }
 
 // Rename gives the notebook's file a new name. A shipped notebook is copied to it.
@@ -112,14 +154,15 @@ func (a *App) Rename(name string) {
 			a.create(name, d.Text())
 			return
 		}
-		call := api.To(protocol.RouteRenameNotebook, d.Name).With(protocol.Notebook{Name: name})
-		api.JSON(a.Client, call, func(file protocol.Notebook, problem *protocol.Problem) {
-			if !a.fail(problem) {
-				d.Name, d.version, a.Dialog = file.Name, cmp.Or(file.Version, d.version), ""
-				d.retitle()
-				a.host.Remember("last", d.Name)
-				a.rememberResults()
+		a.changeFile(api.To(protocol.RouteRenameNotebook, d.Name).With(protocol.Notebook{Name: name, Version: d.version}), func(answer []byte) {
+			var file protocol.Notebook
+			if a.fail(api.Damaged(json.Unmarshal(answer, &file))) {
+				return
 			}
+			d.Name, a.Dialog = file.Name, ""
+			d.retitle()
+			a.host.Remember("last", d.Name)
+			a.rememberResults()
 		})
 	})
 }
@@ -127,13 +170,24 @@ func (a *App) Rename(name string) {
 // DeleteNotebook deletes the notebook's file, and shows the tour.
 func (a *App) DeleteNotebook() {
 	a.leave(func() {
-		a.Client.Bytes(api.To(protocol.RouteDeleteNotebook, a.Doc.Name), func(_ []byte, problem *protocol.Problem) {
-			if !a.fail(problem) {
-				a.OpenNotebook(notebooks.Tour)
-			}
+		d := a.Doc
+		a.changeFile(api.To(protocol.RouteDeleteNotebook, d.Name).Where("version", d.version), func([]byte) {
+			d.Conflict = &protocol.Notebook{}
+			a.OpenNotebook(notebooks.Tour)
 		})
 	})
 }
 
-// DownloadNotebook offers the notebook's Markdown.
-func (a *App) DownloadNotebook() { a.host.Download(a.Doc.FileName()+".md", []byte(a.Doc.Text())) }
+// DownloadNotebook offers the notebook's Markdown, with any change that was made elsewhere.
+func (a *App) DownloadNotebook() {
+	d := a.Doc
+	a.refresh(func() { a.host.Download(d.FileName()+".md", []byte(d.Text())) })
+}
+
+// NotebookURL returns the address of a notebook that the open one links to, or "" if its reader cannot open that.
+func (a *App) NotebookURL(name string) string {
+	if !a.CanRun() {
+		return ""
+	}
+	return a.host.Root() + "#" + notebookFragment(name)
+}

@@ -32,6 +32,15 @@ func (a *App) query() url.Values {
 	return query
 }
 
+// OnLink reports whether the address is that of a shared link.
+func (a *App) OnLink() bool {
+	path, _ := a.host.Address()
+	return strings.HasPrefix(path, "e/")
+}
+
+// Home is the address of the user's own notebooks.
+func (a *App) Home() string { return a.host.Root() }
+
 // Route shows what the address names: /e/ID, #spec=…, #notebook=…, or the notebook last open.
 func (a *App) Route() {
 	path, _ := a.host.Address()
@@ -67,6 +76,8 @@ func (a *App) load(name string, orTour bool) {
 	api.JSON(a.Client, api.To(protocol.RouteNotebook, name), func(file protocol.Notebook, problem *protocol.Problem) {
 		switch {
 		case visit != a.visits:
+		case a.Doc != nil && a.Doc.Unsaved: // it was edited while the other was on its way
+			a.leave(func() { a.load(name, orTour) })
 		case problem != nil && orTour && name != notebooks.Tour:
 			a.load(notebooks.Tour, false)
 		case problem != nil:

@@ -18,6 +18,7 @@ const replayAfter = 400 * time.Millisecond
 
 // Run runs a cell, or closes the editor of prose.
 func (a *App) Run(c *Cell) {
+	a.Doc.typing = fieldOf{} // what is typed after a run is another step of undo
 	switch {
 	case a.Doc.ReadOnly || c.Running():
 	case c.Kind == notebooks.Prose:
@@ -28,7 +29,8 @@ func (a *App) Run(c *Cell) {
 	case c.Spec != nil:
 		a.start(c, protocol.Request{Type: protocol.TypeRun, Spec: c.Spec})
 	default:
-		c.Open = true // its problem is on show
+		c.Open = true
+		a.host.Focus(c.FaultID())
 	}
 }
 
@@ -151,9 +153,7 @@ func (a *App) Select(c *Cell, lane, position int) {
 
 // Verify runs a result's spec again and compares.
 func (a *App) Verify(c *Cell) {
-	if a.allowed() {
-		c.Run.StartVerify(a.Client)
-	}
+	a.whenSignedIn(func() { c.Run.StartVerify(a.Client) })
 }
 
 // PinAndRerun adds a lane that keeps the span, and its control, to the experiment on show.

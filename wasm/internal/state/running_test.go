@@ -161,8 +161,8 @@ func TestSharedNotebookOpensAtItsPlaceUntilRevoked(t *testing.T) {
 	c.Run.MoveLayer(2)
 	v.Share(nil)
 	v.MakeLink()
-	v.host.Until("the link is made", func() bool { return v.Sharing.URL != "" })
-	address := strings.TrimPrefix(v.Sharing.URL, v.server.URL)
+	v.host.Until("the link is made", func() bool { return len(v.Links) > 0 })
+	address := strings.TrimPrefix(v.SharedURL(v.Links[0].ID), v.server.URL)
 	guest := v.open(address)
 	if got := guest.result().Run.At(); got != c.Run.At() || !guest.Doc.ReadOnly || guest.Doc.Title != "A story" {
 		t.Errorf("the link opens %q at %+v", guest.Doc.Title, got)
@@ -170,7 +170,7 @@ func TestSharedNotebookOpensAtItsPlaceUntilRevoked(t *testing.T) {
 	if guest.Run(guest.Doc.Cells[1]); guest.Doc.Cells[1].Running() {
 		t.Error("a link runs")
 	}
-	v.Revoke(v.Sharing.Link)
+	v.Revoke(v.Links[0].ID)
 	if p := v.open(address).Problem; p == nil || p.Code != protocol.CodeNotFound {
 		t.Errorf("a revoked link gives %v", p)
 	}

@@ -57,7 +57,8 @@ func (a *App) Save() {
 	}
 	d.writing = true
 	api.JSON(a.Client, call.With(file), func(stored protocol.Notebook, problem *protocol.Problem) {
-		switch stored.Text = file.Text; {
+		stored.Text = file.Text
+		switch {
 		case problem == nil:
 			a.written(d, stored)
 		case problem.Code == protocol.CodeConflict || problem.Code == protocol.CodeNotFound:
@@ -72,8 +73,12 @@ func (a *App) written(d *Doc, file protocol.Notebook) {
 	d.Name, d.version, d.saved = file.Name, file.Version, file.Text
 	d.writing, d.Shipped, d.packed = false, false, ""
 	a.host.Remember("last", d.Name)
+	a.tellOtherTabs(d.Name + " " + d.version)
 	a.Save() // for what was typed meanwhile
 }
+
+// tellOtherTabs makes this browser's other tabs look at their files, as they do on any change of its storage.
+func (a *App) tellOtherTabs(change string) { a.host.Remember("changed", change) }
 
 func (a *App) notWritten(d *Doc, problem *protocol.Problem) {
 	d.writing, d.SaveProblem = false, problem
@@ -103,6 +108,9 @@ func (a *App) compare(d *Doc, text string) {
 		case problem == nil && file.Text == text:
 			a.written(d, file)
 		default:
+			if d.isGone(file, problem) {
+				file = protocol.Notebook{}
+			}
 			d.writing, d.SaveProblem, d.Conflict = false, nil, &file
 			a.stay(d)
 		}
@@ -116,7 +124,8 @@ func (a *App) leave(then func()) {
 		then()
 		return
 	}
-	if d.then = then; d.Conflict != nil {
+	d.then = then
+	if d.Conflict != nil {
 		a.stay(d)
 	}
 	a.Save()
@@ -129,47 +138,72 @@ func (a *App) stay(d *Doc) {
 	}
 }
 
+// isGone reports whether reading the file found it deleted or renamed. A shipped notebook may then show through.
+func (d *Doc) isGone(file protocol.Notebook, problem *protocol.Problem) bool {
+	return problem != nil && problem.Code == protocol.CodeNotFound || file.Shipped && !d.Shipped
+}
+
 // Refresh takes in a change that was made on disk or in another tab, if nothing here is unsaved.
-func (a *App) Refresh() {
+func (a *App) Refresh() { a.refresh(func() {}) }
+
+// refresh calls then when it has ended, whatever it found.
+func (a *App) refresh(then func()) {
 	d := a.Doc
-	if d == nil || d.Name == "" || d.Unsaved {
+	if d == nil || d.Name == "" || d.Unsaved || d.writing {
+		then()
 		return
 	}
-	version := d.version
-	api.JSON(a.Client, api.To(protocol.RouteNotebook, d.Name), func(file protocol.Notebook, problem *protocol.Problem) {
-		if problem == nil && a.Doc == d && !d.Unsaved && d.version == version && file.Version != version {
-			a.reload(file)
-			a.Notify("Loaded the changes that were made elsewhere.").Undo = true
+	name, version := d.Name, d.version
+	api.JSON(a.Client, api.To(protocol.RouteNotebook, name), func(file protocol.Notebook, problem *protocol.Problem) {
+		switch {
+		case a.Doc != d || d.Unsaved || d.writing || d.Name != name || d.version != version:
+		case d.isGone(file, problem):
+			d.Conflict = &protocol.Notebook{}
+		case problem != nil:
+		case file.Version == version:
+			d.Conflict = nil // it is back
+		default:
+			if cells, ok := a.adopt(file); ok {
+				d.Cells = cells
+				d.retitle()
+				a.Notify("Loaded the changes that were made elsewhere.")
+			}
 		}
+		then()
 	})
 }
 
-// reload takes the file's cells as a change that can be undone. Equal cells keep their results.
-func (a *App) reload(file protocol.Notebook) {
+// adopt makes a file the one that the notebook is based on, and returns its cells. Those
+// that equal one of the page's are that one, with its results and its steps of undo.
+func (a *App) adopt(file protocol.Notebook) (cells []*Cell, ok bool) {
 	fresh, problem := a.newDoc(file)
 	if a.fail(problem) {
-		return
+		return nil, false
 	}
-	a.change(func(d *Doc) {
-		old := slices.Clone(d.Cells)
-		for i, c := range fresh.Cells {
-			if j := slices.IndexFunc(old, func(o *Cell) bool { return o.Kind == c.Kind && o.Source == c.Source }); j >= 0 {
-				old[j].Cell, fresh.Cells[i] = c.Cell, old[j]
-				old = slices.Delete(old, j, j+1)
-			} else {
-				a.check(c)
-			}
+	d := a.Doc
+	old := slices.Clone(d.Cells)
+	for i, c := range fresh.Cells {
+		if j := slices.IndexFunc(old, func(o *Cell) bool { return o.Kind == c.Kind && o.Source == c.Source }); j >= 0 {
+			old[j].Cell, fresh.Cells[i] = c.Cell, old[j]
+			old = slices.Delete(old, j, j+1)
+		} else {
+			a.check(c)
 		}
-		d.Cells, d.book, d.Conflict, d.version, d.saved = fresh.Cells, fresh.book, nil, file.Version, file.Text
-		if !slices.Contains(d.Cells, d.Active) {
-			d.Active = nil
-		}
-	})
-	a.Doc.Unsaved = false
+	}
+	d.book, d.Shipped, d.Conflict, d.version, d.saved = fresh.book, file.Shipped, nil, file.Version, file.Text
+	if !slices.Contains(fresh.Cells, d.Active) {
+		d.Active = nil
+	}
+	return fresh.Cells, true
 }
 
 // TakeTheirs ends a conflict with the file's text. Undo brings back the user's own.
-func (a *App) TakeTheirs() { a.reload(*a.Doc.Conflict) }
+func (a *App) TakeTheirs() {
+	if cells, ok := a.adopt(*a.Doc.Conflict); ok {
+		a.perform(a.splice(slices.Clone(a.Doc.Cells), 0, cells...))
+		a.Doc.Unsaved = false
+	}
+}
 
 // KeepMine ends a conflict by overwriting the version that the user was told of.
 func (a *App) KeepMine() {
@@ -180,6 +214,6 @@ func (a *App) KeepMine() {
 
 // KeepBoth ends a conflict by saving the user's text under a new name.
 func (a *App) KeepBoth() {
-	a.Doc.Name, a.Doc.Conflict = "", nil
+	a.Doc.Name, a.Doc.Conflict, a.Doc.Unsaved = "", nil, true
 	a.Save()
 }

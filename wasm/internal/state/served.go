@@ -16,7 +16,9 @@ func (a *App) watchServed() {
 		return
 	}
 	a.watchingServed = true
-	a.readServed()
+	if !a.Client.Locked {
+		a.readServed()
+	}
 	a.host.After(servedInterval, func() {
 		a.watchingServed = false
 		a.watchServed()

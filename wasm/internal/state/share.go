@@ -9,12 +9,10 @@ import (
 	"kvlab/wasm/internal/api"
 )
 
-// Sharing is the state of the share dialog.
+// Sharing is the state of the share dialog. The links that exist are in App.Links.
 type Sharing struct {
 	// Cell is what is shared, or nil for the whole notebook.
 	Cell *Cell
-	// Link is the ID of the link that was made, and URL its address.
-	Link, URL string
 	// SpecURL carries an experiment's text itself.
 	SpecURL   string
 	Exporting bool
@@ -22,7 +20,7 @@ type Sharing struct {
 
 // Share opens the share dialog for a cell, or for the notebook if it is nil.
 func (a *App) Share(c *Cell) {
-	a.Sharing = Sharing{Cell: c}
+	a.Sharing, a.Links = Sharing{Cell: c}, nil
 	if c != nil && c.Kind == notebooks.Experiment {
 		a.Sharing.SpecURL = a.host.Root() + "#spec=" + PackSpec(c.Source)
 	}
@@ -40,34 +38,67 @@ func (a *App) shared() protocol.Share {
 	return share
 }
 
+// readLinks lists the links that the open dialog is about: all, or those of what is being shared.
+func (a *App) readLinks() {
+	dialog, sharing := a.Dialog, a.Sharing
+	call := api.To(protocol.RouteLinks)
+	switch c := sharing.Cell; {
+	case dialog != DialogShare:
+	case c == nil:
+		call = call.Where("notebook", a.Doc.FileName()+".md")
+	case c.Link() == "":
+		return
+	default:
+		call = call.Where("experiment", c.Link())
+	}
+	api.JSON(a.Client, call, func(list []protocol.Link, problem *protocol.Problem) {
+		if a.Dialog == dialog && a.Sharing.Cell == sharing.Cell {
+			a.Links, a.DialogProblem = list, problem
+		}
+	})
+}
+
 // LinkURL returns the address of a link.
 func (a *App) LinkURL(id string) string { return a.host.Root() + "e/" + id }
 
-// MakeLink makes a link that opens at the cursor's place.
-func (a *App) MakeLink() {
+// SharedURL returns the address of a link to what is being shared, which opens at the cursor's place.
+func (a *App) SharedURL(id string) string {
 	place := url.Values{}
 	if c := a.Sharing.Cell; c != nil {
 		c.Run.Cursor.Write(place)
 	} else {
 		a.Doc.place(a.Doc.Active, place)
 	}
+	if len(place) == 0 {
+		return a.LinkURL(id)
+	}
+	return a.LinkURL(id) + "#" + place.Encode()
+}
+
+// MakeLink adds a link to what is being shared.
+func (a *App) MakeLink() {
+	done, first := a.begin("link")
+	if !first {
+		return
+	}
 	api.JSON(a.Client, api.To(protocol.RouteShare).With(a.shared()), func(link protocol.Link, problem *protocol.Problem) {
-		if a.fail(problem) {
-			return
+		done()
+		if !a.fail(problem) {
+			a.Links = slices.Insert(a.Links, 0, link)
+			a.host.Focus("share-url")
 		}
-		a.Sharing.Link, a.Sharing.URL = link.ID, a.LinkURL(link.ID)
-		if len(place) > 0 {
-			a.Sharing.URL += "#" + place.Encode()
-		}
-		a.host.Focus("share-url")
 	})
 }
 
 // Revoke ends a link.
 func (a *App) Revoke(id string) {
+	done, first := a.begin("revoke " + id)
+	if !first {
+		return
+	}
 	a.Client.Bytes(api.To(protocol.RouteRevoke, id), func(_ []byte, problem *protocol.Problem) {
-		if !a.fail(problem) {
-			a.Sharing.Link, a.Sharing.URL = "", ""
+		done()
+		if problem != nil && problem.Code == protocol.CodeNotFound || !a.fail(problem) {
 			a.Links = slices.DeleteFunc(a.Links, func(l protocol.Link) bool { return l.ID == id })
 		}
 	})
@@ -88,9 +119,15 @@ func (a *App) DownloadReport(c *Cell) {
 }
 
 func (a *App) download(call api.Call, name string) {
+	done, first := a.begin("download " + name)
+	if !first {
+		return
+	}
 	a.Sharing.Exporting = true
 	a.Client.Bytes(call, func(data []byte, problem *protocol.Problem) {
-		if a.Sharing.Exporting = false; !a.fail(problem) {
+		done()
+		a.Sharing.Exporting = false
+		if !a.fail(problem) {
 			a.host.Download(name, data)
 		}
 	})

@@ -8,6 +8,9 @@ const (
 	Upload = "upload"
 )
 
+// Repeatable is the attribute of a button that takes each of several quick clicks. Any other takes the first.
+const Repeatable = "data-repeatable"
+
 // Event is what a handler learns of an event. Each kind fills only its own fields.
 type Event struct {
 	// Value and Checked are those of a control.

@@ -86,6 +86,8 @@ const (
 	// Checked ticks a box, and Modal opens a dialog.
 	Checked = ".checked"
 	Modal   = ".modal"
+	// Opened opens a details element when it appears. The user closes it.
+	Opened = ".opened"
 	// ScrollTop is in pixels.
 	ScrollTop = ".scrollTop"
 )

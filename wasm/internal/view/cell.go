@@ -36,8 +36,12 @@ func (p *Page) cell(c *state.Cell, number int) *ui.Node {
 }
 
 func (p *Page) proseCell(c *state.Cell) ui.Part {
+	type version struct {
+		source string
+		canRun bool
+	}
 	a, source := p.app, c.Source
-	shown := el("div.prose", &ui.Lazy{Version: source, Build: func() *ui.Node { return el("div", prose.Render(source)) }})
+	shown := el("div.prose", &ui.Lazy{Version: version{source, a.CanRun()}, Build: func() *ui.Node { return el("div", prose.Render(source, a.NotebookURL)) }})
 	if a.Doc.ReadOnly {
 		return shown
 	}
@@ -57,7 +61,7 @@ func (p *Page) proseCell(c *state.Cell) ui.Part {
 func (p *Page) cellTools(c *state.Cell) ui.Part {
 	a := p.app
 	return ui.Group{
-		quiet("Up", func() { a.Move(c, -1) }), quiet("Down", func() { a.Move(c, 1) }),
+		quiet("Up", func() { a.Move(c, -1) }, repeatable), quiet("Down", func() { a.Move(c, 1) }, repeatable),
 		quiet("Duplicate", func() { a.Duplicate(c) }), quiet("Delete", func() { a.Delete(c) }),
 	}
 }
@@ -139,6 +143,8 @@ func (p *Page) describe(c *state.Cell) string {
 func (p *Page) status(c *state.Cell) *ui.Node {
 	parts := ui.Group{problemNotice(c.Check.Problem)}
 	switch job := c.Job; {
+	case c.Running() && p.app.Client.Locked:
+		parts = append(parts, note("Waiting for you to sign in."))
 	case c.Running() && len(job.Series) > 0:
 		task := job.Task
 		if task.Progress.Phase == "" {

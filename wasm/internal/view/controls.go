@@ -18,9 +18,10 @@ var (
 	el, text, textf, attr = ui.El, ui.Text, ui.Textf, ui.Attr
 
 	// optional controls give way on a narrow screen, where the commands still have them.
-	optional  = ui.Class("optional")
-	focusable = attr("tabindex", "0")
-	decor     = attr("aria-hidden", "true")
+	optional   = ui.Class("optional")
+	repeatable = attr(ui.Repeatable, "")
+	focusable  = attr("tabindex", "0")
+	decor      = attr("aria-hidden", "true")
 )
 
 func role(name string) ui.Part     { return attr("role", name) }
@@ -78,13 +79,28 @@ func notice(class, message string, actions ...ui.Part) *ui.Node {
 }
 
 func problemNotice(problem *protocol.Problem) *ui.Node {
-	switch {
-	case problem == nil:
+	if problem == nil {
 		return nil
-	case problem.Line > 0:
-		return notice("error", fmt.Sprintf("Line %d: %s", problem.Line, sentence(problem.Message)))
 	}
-	return notice("error", sentence(problem.Message))
+	message, formula := cutFormula(problem.Message)
+	if problem.Line > 0 {
+		return notice("error", fmt.Sprintf("Line %d: %s", problem.Line, sentence(message)), formula)
+	}
+	return notice("error", sentence(message), formula)
+}
+
+// cutFormula takes from a message's end a formula and the caret that a terminal shows
+// under it. The formula may wrap on a page, so the character itself is marked.
+func cutFormula(message string) (rest string, formula ui.Part) {
+	lines := strings.Split(message, "\n")
+	n := len(lines)
+	if n < 3 || strings.TrimLeft(lines[n-1], " ") != "^" {
+		return message, nil
+	}
+	source := []rune(lines[n-2] + " ")
+	at := min(len(lines[n-1])-1, len(source)-1)
+	return strings.Join(lines[:n-2], "\n"), el("code.formula",
+		text(strings.TrimLeft(string(source[:at]), " ")), el("mark", text(string(source[at]))), text(string(source[at+1:])))
 }
 
 func note(format string, args ...any) *ui.Node { return el("p.note", textf(format, args...)) }

@@ -14,11 +14,17 @@ import (
 // opens returns the action that opens a dialog afresh.
 func (p *Page) opens(d state.Dialog) func() {
 	return func() {
-		if p.entry, p.choice = "", 0; d == state.DialogRename {
+		p.entry, p.choice = "", 0
+		if d == state.DialogRename {
 			p.entry = p.app.Doc.FileName()
 		}
 		p.app.Open(d)
 	}
+}
+
+func (p *Page) pasteInto(c *state.Cell) {
+	p.pasting = c
+	p.opens(state.DialogPaste)()
 }
 
 func (p *Page) dialog() *ui.Node {
@@ -29,7 +35,7 @@ func (p *Page) dialog() *ui.Node {
 	case state.DialogNotebooks:
 		title, body = "Notebooks", p.notebookList()
 	case state.DialogRename:
-		title, body = "Rename the notebook", p.entryForm("File name", "text", "Rename", a.Rename)
+		title, body = "Rename the notebook", p.entryForm("File name", "Rename", a.Rename)
 	case state.DialogDelete:
 		title, body = "Delete the notebook", ui.Group{
 			el("p", textf("This deletes the file %s, and cannot be undone. Its runs and links stay.", a.Doc.Name)),
@@ -39,6 +45,8 @@ func (p *Page) dialog() *ui.Node {
 		title, body = p.share()
 	case state.DialogLinks:
 		title, body = "Shared links", p.linkList()
+	case state.DialogPaste:
+		title, body = "Paste a chat", p.pasteForm()
 	case state.DialogServed:
 		title, body = "Served names", p.servedList()
 	case state.DialogCommands:
@@ -56,13 +64,13 @@ func (p *Page) dialog() *ui.Node {
 		ui.If(a.Dialog != state.DialogToken, problemNotice(a.DialogProblem)), body)
 }
 
-func (p *Page) entryForm(label, kind, verb string, submit func(string)) *ui.Node {
+func (p *Page) entryForm(label, verb string, submit func(string)) *ui.Node {
 	return el("form.actions",
 		ui.On("submit", func(e *ui.Event) {
 			e.Handled = true
 			submit(strings.TrimSpace(p.entry))
 		}),
-		field(label, el("input", attr("type", kind), attr("autofocus", ""), attr("required", ""), attr(ui.Value, p.entry),
+		field(label, el("input", attr("type", "text"), attr("autofocus", ""), attr("required", ""), attr(ui.Value, p.entry),
 			ui.On("input", func(e *ui.Event) { p.entry = e.Value })), ui.Class("grow")),
 		el("button.button.primary", text(verb)))
 }
@@ -70,7 +78,15 @@ func (p *Page) entryForm(label, kind, verb string, submit func(string)) *ui.Node
 func (p *Page) tokenForm() ui.Part {
 	return ui.Group{
 		el("p", text("Whoever started kvlab serve has the token. You need it to run and to edit, and not to read a shared link.")),
-		problemNotice(p.app.DialogProblem), p.entryForm("Token", "password", "Sign in", p.app.SignIn),
+		problemNotice(p.app.DialogProblem),
+		el("form.actions",
+			ui.On("submit", func(e *ui.Event) {
+				e.Handled = true
+				p.app.SignIn(strings.TrimSpace(p.token))
+			}),
+			field("Token", el("input", attr("type", "password"), attr("autofocus", ""), attr("required", ""),
+				ui.On("input", func(e *ui.Event) { p.token = e.Value })), ui.Class("grow")),
+			el("button.button.primary", text("Sign in"))),
 	}
 }
 
@@ -129,8 +145,7 @@ func (p *Page) share() (title string, body ui.Part) {
 			el("h3", text("One HTML file")), note("It stays interactive offline, with no server."),
 			el("div.actions", button(map[bool]string{false: "Export", true: "Exporting…"}[s.Exporting], a.Export, ui.If(a.Info.Loopback, ui.Class("primary")))),
 			el("h3", text("A link")), note("It opens read-only, at the step, head and token on show. Anyone who has it can read, and not run."),
-			ui.If(s.URL == "", el("div.actions", button("Create link", a.MakeLink, ui.If(!a.Info.Loopback, ui.Class("primary"))))),
-			ui.If(s.URL != "", p.address("share-url", "Link", s.URL, button("Revoke", func() { a.Revoke(s.Link) }))),
+			p.sharedLinks(),
 		}
 	}
 	return title, ui.Group{body, ui.If(s.SpecURL != "", el("h3", text("A link that carries the experiment")),
@@ -138,8 +153,27 @@ func (p *Page) share() (title string, body ui.Part) {
 		p.address("spec-url", "Link with the experiment", s.SpecURL))}
 }
 
+// sharedLinks lists the links to what is being shared, the newest first.
+func (p *Page) sharedLinks() ui.Part {
+	a := p.app
+	var rows ui.Group
+	for i, link := range a.Links {
+		id, made := "share-url", link.Created.Local().Format("2006-01-02 15:04")
+		if i > 0 {
+			id += "-" + link.ID
+		}
+		rows = append(rows, el("div", ui.Key(link.ID), note("Made on %s", made),
+			p.address(id, "Link made on "+made, a.SharedURL(link.ID), button("Revoke", func() { a.Revoke(link.ID) }))))
+	}
+	label := "Create link"
+	if len(rows) > 0 {
+		label = "Create another link"
+	}
+	return ui.Group{rows, el("div.actions", ui.Key("create"), button(label, a.MakeLink, ui.If(!a.Info.Loopback && len(rows) == 0, ui.Class("primary"))))}
+}
+
 func (p *Page) address(id, label, url string, more ...ui.Part) *ui.Node {
-	return el("div.actions.address", ui.Key(id),
+	return el("div.actions.address",
 		el("input.grow", attr("id", id), attr("type", "text"), attr("readonly", ""), labelled(label), attr(ui.Value, url)),
 		button("Copy", func() { p.app.Copy("link", url) }), ui.Group(more))
 }
@@ -167,8 +201,10 @@ func (p *Page) palette() ui.Part {
 	keys := ui.On("keydown", func(e *ui.Event) {
 		found := p.matching() // Typing can be ahead of the list on the screen.
 		move, moves := map[string]int{"ArrowDown": 1, "ArrowUp": len(found) - 1}[e.Key]
-		if e.Handled = p.choice < len(found) && (moves || e.Key == "Enter"); e.Handled && moves {
+		e.Handled = p.choice < len(found) && (moves || e.Key == "Enter")
+		if e.Handled && moves {
 			p.choice = (p.choice + move) % len(found)
+			p.browser.ScrollTo(id(p.choice))
 		} else if e.Handled {
 			run(found[p.choice])
 		}

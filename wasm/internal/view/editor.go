@@ -39,7 +39,7 @@ func (p *Page) editor(c *state.Cell) *ui.Node {
 	if c.ShowYAML {
 		return el("div.editor", tabs, p.textEditor(c, "YAML"))
 	}
-	return el("div.editor", tabs, settings{p.app, c}.build())
+	return el("div.editor", tabs, p.settingsOf(c).build())
 }
 
 // textEditor is a transparent textarea over the same text in colour, which also gives it its height.
@@ -76,32 +76,56 @@ func coloured(c *state.Cell, more ...ui.Part) *ui.Node {
 
 // settings is the form of an experiment. Each control reads its value from the cell's YAML and writes it back there.
 type settings struct {
+	page *Page
 	app  *state.App
 	cell *state.Cell
+	// fault is the field that the cell's problem is about.
+	fault form.Fault
 }
+
+func (p *Page) settingsOf(c *state.Cell) settings {
+	s := settings{page: p, app: p.app, cell: c}
+	if problem := c.Check.Problem; problem != nil {
+		s.fault = c.Form.Locate(problem.Line, problem.Message)
+	}
+	return s
+}
+
+// marked is for the field at fault. The problem itself stays in view below the form.
+func (s settings) marked() ui.Part {
+	return ui.Group{ui.Class("fault"), attr("id", s.cell.FaultID()), attr("tabindex", "-1")}
+}
+
+// faulty marks the field of a key, if it is at fault.
+func (s settings) faulty(key string) ui.Part { return ui.If(s.fault.Key == key, s.marked()) }
+
+func invalid(is bool) ui.Part { return ui.If(is, attr("aria-invalid", "true")) }
 
 // writes returns a setter. It reads the form when it is called, as several edits may come between two builds.
 func (s settings) writes(set func(f *form.Form, key, value string) string, key string) func(string) {
 	return func(value string) {
 		if s.cell.Form != nil {
-			s.app.Type(s.cell, set(s.cell.Form, key, value))
+			s.app.TypeField(s.cell, key, set(s.cell.Form, key, value))
 		}
 	}
 }
 
 func (s settings) value(label, key, placeholder string, more ...ui.Part) *ui.Node {
-	return field(label, input(s.cell.Form.Text(key), placeholder, s.writes((*form.Form).SetValue, key), attr("name", key), ui.Group(more)))
+	return field(label, input(s.cell.Form.Text(key), placeholder, s.writes((*form.Form).SetValue, key), attr("name", key), invalid(s.fault.Key == key), ui.Group(more)), s.faulty(key))
 }
 
 func (s settings) prose(label, key string, rows int, more ...ui.Part) *ui.Node {
 	set := s.writes((*form.Form).SetText, key)
 	return field(label, el("textarea", attr("name", key), attr("rows", strconv.Itoa(rows)), attr(ui.Value, s.cell.Form.Text(key)),
-		ui.On("input", func(e *ui.Event) { set(e.Value) }), ui.Group(more)), ui.Class(key))
+		ui.On("input", func(e *ui.Event) { set(e.Value) }), ui.Group(more)), ui.Class(key), s.faulty(key))
 }
 
 func (s settings) flag(label, key string) *ui.Node {
-	return checkbox(label, s.cell.Form.Is(key), func(on bool) { s.writes((*form.Form).SetValue, key)(map[bool]string{true: "true"}[on]) })
+	return checkbox(label, s.cell.Form.Is(key), func(on bool) { s.app.Edit(s.cell, s.cell.Form.SetValue(key, map[bool]string{true: "true"}[on])) })
 }
+
+// foldedKeys are those of the fields that are folded away.
+var foldedKeys = []string{"sweep", "temperature", "top_p", "top_k", "seed", "thinking_budget"}
 
 func (s settings) build() *ui.Node {
 	f, models := s.cell.Form, s.cell.ID+"-models"
@@ -118,10 +142,11 @@ func (s settings) build() *ui.Node {
 			el("div.fields.main", s.value("Model", "model", defaultModel, attr("list", models)), el("datalist", attr("id", models), options),
 				s.value("Budget", "budget", "128, 25%"), s.value("Max tokens", "max_tokens", strconv.Itoa(experiment.DefaultMaxTokens))),
 			s.policies(),
-			el("details", el("summary", el("span", text("Sweep, sampling and analysis"))),
+			el("details", ui.If(slices.Contains(foldedKeys, s.fault.Key), attr(ui.Opened, "")), el("summary", el("span", text("Sweep, sampling and analysis"))),
 				el("div.fields",
-					field("Sweep budgets", input(f.List("sweep"), "10%, 25%, 50%", s.writes((*form.Form).SetList, "sweep"), attr("name", "sweep"))),
+					field("Sweep budgets", input(f.List("sweep"), "10%, 25%, 50%", s.writes((*form.Form).SetList, "sweep"), attr("name", "sweep")), s.faulty("sweep")),
 					s.value("Temperature", "temperature", "0"), s.value("Top p", "top_p", "1"), s.value("Top k", "top_k", "all"), s.value("Seed", "seed", "0"),
+					s.value("Thinking budget", "thinking_budget", "none"),
 					field("Cache", choice(f.Text("cache"), "f16", []string{"f32"}, s.writes((*form.Form).SetValue, "cache")))),
 				el("div.flags", s.flag("Compare with the full cache (shadow)", "shadow"), s.flag("Recurrence analysis", "recurrence"),
 					s.flag("Skip the chat template", "raw"), s.flag("Go on past the end of text", "ignore_eos")))))
@@ -129,15 +154,18 @@ func (s settings) build() *ui.Node {
 
 func (s settings) input() ui.Part {
 	f, first := s.cell.Form, attr("id", s.cell.FocusID())
-	for _, key := range []string{"messages", "turns", "tokens"} {
-		if f.Has(key) && !f.Has("prompt") {
-			return notice("", "The input is given as "+key+".", button("Edit it as YAML", func() { s.cell.ShowYAML = true }, first))
-		}
+	toChat := el("div.actions", quiet("Make it a chat", func() { s.app.Edit(s.cell, s.cell.Form.AsChat(form.Messages)) }), s.pasteButton())
+	switch {
+	case f.Has("tokens"):
+		return notice("", "The input is given as tokens.", button("Edit it as YAML", func() { s.cell.ShowYAML = true }, first))
+	case isChat(f):
+		return s.chat()
+	case f.Has("context") || f.Has("question"):
+		return ui.Group{s.prose("Context", "context", 5, first), s.prose("Question, which comes after eviction", "question", 1), toChat}
+	case f.Has(form.Turns):
+		return ui.Group{s.prose("Prompt", "prompt", 3, first), el("fieldset.chat", el("legend", text("Later turns")), el("ul", s.messages(form.Turns)))}
 	}
-	if f.Has("context") || f.Has("question") {
-		return ui.Group{s.prose("Context", "context", 5, first), s.prose("Question, which comes after eviction", "question", 1)}
-	}
-	return s.prose("Prompt", "prompt", 7, first)
+	return ui.Group{s.prose("Prompt", "prompt", 7, first), toChat}
 }
 
 func (s settings) card(name string) (experiment.Card, bool) {
@@ -162,7 +190,7 @@ func (s settings) policies() *ui.Node {
 				s.app.Edit(c, c.Form.SetPolicy(i, card))
 			}
 		}
-		rows = append(rows, el("li", choice(policy.Name(), "", names, rename, labelled("Policy "+strconv.Itoa(i+1))), s.policyOptions(i, policy),
+		rows = append(rows, el("li", ui.If(s.fault == form.Fault{Key: "policies", Policy: i}, s.marked()), choice(policy.Name(), "", names, rename, labelled("Policy "+strconv.Itoa(i+1))), s.policyOptions(i, policy),
 			quiet("Remove", func() {
 				if i < len(c.Form.Policies()) {
 					s.app.Edit(c, c.Form.RemovePolicy(i))
@@ -173,7 +201,7 @@ func (s settings) policies() *ui.Node {
 		return slices.ContainsFunc(policies, func(p form.Policy) bool { return p.Name() == name })
 	})
 	return el("fieldset.policies", el("legend", text("Policies, one a lane")), el("ul", rows),
-		quiet("+ Policy", func() { s.app.Edit(c, c.Form.AddPolicies(experiment.Policy{Name: cmp.Or(append(unused, "full")...)})) }))
+		quiet("+ Policy", func() { s.app.Edit(c, c.Form.AddPolicies(experiment.Policy{Name: cmp.Or(append(unused, "full")...)})) }, repeatable))
 }
 
 // policyOptions builds a policy's form from its card. A formula or a chain has no card of
@@ -194,27 +222,32 @@ func (s settings) policyOptions(i int, policy form.Policy) *ui.Node {
 	type version struct {
 		source string
 		cards  int
+		fault  form.Fault
 	}
-	return el("details", el("summary", el("span", text(cmp.Or(strings.Join(given, ", "), card.Idea, "Options")))),
-		el("div", &ui.Lazy{Version: version{s.cell.Source, len(s.app.Cards)}, Build: func() *ui.Node {
+	atFault := s.fault.Policy == i && s.fault.Option != ""
+	faultIsCommon := atFault && slices.ContainsFunc(options, func(o experiment.Option) bool { return o.Common && o.Name == s.fault.Option })
+	return el("details", ui.If(atFault, attr(ui.Opened, "")), el("summary", el("span", text(cmp.Or(strings.Join(given, ", "), card.Idea, "Options")))),
+		el("div", &ui.Lazy{Version: version{s.cell.Source, len(s.app.Cards), s.fault}, Build: func() *ui.Node {
 			common := map[bool]ui.Group{}
 			for _, o := range options {
 				common[o.Common] = append(common[o.Common], s.option(i, policy, o))
 			}
 			return el("div.card", el("p.note", text(card.Idea), ui.If(card.Fails != "", text(" Where it fails: "+card.Fails))),
 				ui.If(len(common[false]) > 0, el("div.fields", common[false])),
-				ui.If(len(common[true]) > 0, el("details", el("summary", el("span", text("Options that policies share"))), el("div.fields", common[true]))))
+				ui.If(len(common[true]) > 0, el("details", ui.If(faultIsCommon, attr(ui.Opened, "")),
+					el("summary", el("span", text("Options that policies share"))), el("div.fields", common[true]))))
 		}}))
 }
 
 func (s settings) option(i int, policy form.Policy, o experiment.Option) *ui.Node {
-	set := s.writes(func(f *form.Form, key, value string) string { return f.SetOption(i, key, value) }, o.Name)
+	set := s.writes(func(f *form.Form, _, value string) string { return f.SetOption(i, o.Name, value) }, strconv.Itoa(i)+" "+o.Name)
+	atFault := s.fault == form.Fault{Key: "policies", Policy: i, Option: o.Name}
 	if o.Type == "bool" {
 		o.Choices = []string{"true", "false"}
 	}
-	control := input(policy.Option(o.Name), o.Default, set, attr("name", o.Name))
+	control := input(policy.Option(o.Name), o.Default, set, attr("name", o.Name), invalid(atFault))
 	if len(o.Choices) > 0 {
 		control = choice(policy.Option(o.Name), strings.TrimSuffix("default: "+o.Default, ": "), o.Choices, set, attr("name", o.Name))
 	}
-	return el("label.field", ui.Key(o.Name), el("span", text(o.Name)), control, el("small", text(o.Help)))
+	return el("label.field", ui.Key(o.Name), ui.If(atFault, s.marked()), el("span", text(o.Name)), control, el("small", text(o.Help)))
 }

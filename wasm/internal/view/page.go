@@ -20,6 +20,7 @@ type Browser interface {
 	Download(name string, data []byte)
 	Focus(id string)
 	Reveal(id string)
+	ScrollTo(id string)
 }
 
 // Page builds the whole page.
@@ -32,6 +33,10 @@ type Page struct {
 	// entry is what has been typed in the open dialog, and choice the command that it points at.
 	entry  string
 	choice int
+	// token is kept apart from entry, as its dialog may interrupt another.
+	token string
+	// pasting is the cell that the open dialog pastes a chat into.
+	pasting *state.Cell
 	// opener is where the focus returns when the drawer closes.
 	opener string
 }
@@ -52,9 +57,11 @@ func (p *Page) Build() *ui.Node {
 	}
 	drawer := p.drawer()
 	return el("div", ui.If(drawer != nil, ui.Class("with-drawer")),
-		ui.On("keydown", p.key), ui.On("hashchange", func(*ui.Event) { a.Route() }), ui.On("focus", func(*ui.Event) { a.Refresh() }),
+		ui.On("keydown", p.key), ui.On("hashchange", func(*ui.Event) { a.Route() }),
+		ui.On("focus", func(*ui.Event) { a.Refresh() }), ui.On("storage", func(*ui.Event) { a.Refresh() }),
 		ui.On("beforeunload", func(e *ui.Event) {
-			if e.Handled = a.Doc != nil && a.Doc.Unsaved; e.Handled {
+			e.Handled = a.Doc != nil && a.Doc.Unsaved
+			if e.Handled {
 				a.Save()
 			}
 		}),
@@ -71,20 +78,22 @@ func (p *Page) topBar() *ui.Node {
 			button("Download", a.DownloadNotebook, optional))
 	} else if d != nil {
 		bar = append(bar, button("Notebooks", p.opens(state.DialogNotebooks)), el("span.file.optional", text(d.Name)),
-			el("span.saved", role("status"), text(saveWords(d))), el("span.grow"),
-			button("Undo", a.Undo, optional, disabled(!d.CanUndo())), button("Run all", a.RunAll, optional),
+			el("span.saved", role("status"), text(p.saveWords())), el("span.grow"),
+			button("Undo", a.Undo, optional, repeatable, disabled(!d.CanUndo())),
+			button("Redo", a.Redo, optional, repeatable, disabled(!d.CanRedo())), button("Run all", a.RunAll, optional),
 			button("Share", func() { a.Share(nil) }))
 	} else {
 		bar = append(bar, el("span.grow"))
 	}
 	return el("header.bar", bar, ui.If(a.Info.Serves, button("Served", p.opens(state.DialogServed), optional)),
 		ui.If(d != nil, button("Commands", p.opens(state.DialogCommands))),
-		button("Theme", a.ToggleTheme, optional), button("Help", p.opens(state.DialogHelp), optional))
+		button("Theme", a.ToggleTheme, optional), button("Help", p.opens(state.DialogHelp), optional),
+		ui.If(a.Info.HasToken, button("Sign out", a.SignOut, optional)))
 }
 
-func saveWords(d *state.Doc) string {
-	switch {
-	case d.Conflict != nil || d.SaveProblem != nil || d.FromLink():
+func (p *Page) saveWords() string {
+	switch d := p.app.Doc; {
+	case d.Conflict != nil || d.SaveProblem != nil || d.FromLink() || d.Unsaved && p.app.Client.Locked:
 		return "Not saved"
 	case d.Unsaved:
 		return "Saving…"
@@ -115,10 +124,16 @@ func (p *Page) content() ui.Part {
 func (p *Page) noDoc() ui.Part {
 	a := p.app
 	switch {
+	case a.Problem == nil && a.Client.Locked:
+		return el("div.prose", el("h1", text("This server needs its token")), primary("Sign in", a.AskToken))
 	case a.Problem == nil:
 		return el("div.prose", el("h1", text("kvlab")), el("p", role("status"), text("Opening the notebook…")))
 	case a.Problem.Code == protocol.CodeUnauthorized:
 		return el("div.prose", el("h1", text("This server needs its token")), p.tokenForm())
+	case a.Problem.Code == protocol.CodeNotFound && a.OnLink():
+		return el("div.prose", el("h1", text("This link no longer works")),
+			el("p", text("It has been revoked, its run has been deleted, or part of its address is missing. Ask whoever sent it for a new one.")),
+			ui.If(a.CanRun(), el("p", el("a", attr("href", a.Home()), text("Open your notebooks")))))
 	}
 	return el("div.prose", el("h1", text("This cannot be opened")), problemNotice(a.Problem),
 		ui.If(!a.Offline, el("div.actions", primary("Try again", a.Connect),
@@ -128,6 +143,9 @@ func (p *Page) noDoc() ui.Part {
 func (p *Page) banners() ui.Part {
 	a, d := p.app, p.app.Doc
 	parts := ui.Group{p.fallbackBanners()}
+	if a.Client.Locked {
+		parts = append(parts, notice("warning locked", "The server wants its token again. Your edits are kept, and all goes on once you sign in.", button("Sign in", a.AskToken)))
+	}
 	if a.Client.Lost {
 		parts = append(parts, notice("warning lost", "The connection to the server is lost. Runs go on there, and resume here when it is back."))
 	}
@@ -136,7 +154,7 @@ func (p *Page) banners() ui.Part {
 			button("Download a copy", a.DownloadNotebook)))
 	}
 	if d.Conflict != nil && d.Conflict.Version == "" {
-		parts = append(parts, notice("error conflict", "This notebook was deleted or renamed elsewhere, so your changes are not saved.",
+		parts = append(parts, notice("error conflict", "This notebook was deleted or renamed elsewhere, so what this page shows is not saved.",
 			button("Save mine as a new file", a.KeepBoth)))
 	} else if d.Conflict != nil {
 		parts = append(parts, notice("error conflict", "This notebook was changed on disk or in another tab, so your changes are not saved.",
@@ -152,7 +170,7 @@ func (p *Page) banners() ui.Part {
 func (p *Page) toast() *ui.Node {
 	region := el("div.toasts", role("status"))
 	if n := p.app.Notice; n != nil {
-		region.Children = []*ui.Node{el("div.toast", text(sentence(n.Text)), ui.If(n.Undo, button("Undo", p.app.Undo)))}
+		region.Children = []*ui.Node{el("div.toast", text(sentence(n.Text)), ui.If(n.Undo != nil, button("Undo", n.Undo)))}
 	}
 	return region
 }

@@ -1,0 +1,43 @@
+package tab
+
+import (
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/chromedp"
+)
+
+// DoubleClick clicks twice on one spot, slowly enough that the page changes in between.
+func (tab *Tab) DoubleClick(selector, text string) {
+	tab.t.Helper()
+	x, y := tab.Locate(selector, text, 0.5, 0.5)
+	tab.Do(chromedp.MouseClickXY(x, y))
+	tab.Settle()
+	tab.Do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
+}
+
+// UseTouch makes the tab a touch screen with no mouse.
+func (tab *Tab) UseTouch() {
+	tab.t.Helper()
+	_, err := chromedp.Call(tab.Ctx, emulation.SetTouchEmulationEnabled, emulation.SetTouchEmulationEnabledParams{Enabled: true})
+	tab.check(err)
+}
+
+// Tap touches what See waits for.
+func (tab *Tab) Tap(selector, text string) {
+	tab.t.Helper()
+	x, y := tab.Locate(selector, text, 0.5, 0.5)
+	for _, touch := range []input.DispatchTouchEventParams{
+		{Type: "touchStart", TouchPoints: []*input.TouchPoint{{X: x, Y: y}}},
+		{Type: "touchEnd", TouchPoints: []*input.TouchPoint{}},
+	} {
+		_, err := chromedp.Call(tab.Ctx, input.DispatchTouchEvent, touch)
+		tab.check(err)
+	}
+}
+
+// Upload chooses a file in an input.
+func (tab *Tab) Upload(selector, path string) {
+	tab.t.Helper()
+	tab.See(selector, "")
+	tab.Do(chromedp.SetUploadFiles(selector, []string{path}))
+}
