@@ -89,3 +89,7 @@ func convertIDs[To, From int | int32](ids []From) []To {
 	}
 	return out
 }
+
+// Pieces gives the text of each token, control markers included. A character that
+// spans several tokens stands in the last of them.
+func (t *Tokenizer) Pieces(ids []int) []string { return t.t.Pieces(convertIDs[int32](ids)) }

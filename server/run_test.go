@@ -264,7 +264,7 @@ func TestPanicFailsOneRun(t *testing.T) {
 		t.Error("the log does not say why and where the run failed")
 	}
 
-	link, _, err := l.server.start(&socket{}, protocol.Run{}, "", func(*task) error { panic("a broken server") })
+	link, _, err := l.server.start(&standing{}, protocol.Run{}, "", func(*task) error { panic("a broken server") })
 	_, err = l.do(protocol.Request{Type: protocol.TypeFollow, Experiment: must(link, err)(t)})
 	wantProblem(t, err, protocol.CodeFailed, "a broken server")
 	l.run(seeded(t, 1))

@@ -64,3 +64,6 @@ func TestRequestThatBreaksTheConnectionIsGivenUp(t *testing.T) {
 		t.Errorf("sent %d times, and told %v", len(l.sent), problem)
 	}
 }
+
+// Fetch finds the server down, as it is while the line is cut.
+func (*line) Fetch(_, _ string, _ []byte, done func(int, []byte)) { done(0, nil) }
