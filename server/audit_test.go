@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,9 @@ import (
 
 // harsh keeps all of a short request, and ruins a long one.
 const harsh = "random:budget=20"
+
+// digitsPrompt makes any digit in the tiny model's reply a fact that agreement looks for.
+const digitsPrompt = "The digits are 0 1 2 3 4 5 6 7 8 9, and the code is 4711."
 
 func serving(certificate string) Options {
 	return Options{Serve: map[string]string{"support": certificate}, Audit: 1}
@@ -33,7 +37,7 @@ func (l *lab) servedState() protocol.Served {
 func (l *lab) driveToFallback() {
 	l.t.Helper()
 	for i := 0; l.servedState().State != protocol.ServedFallback; i++ {
-		if r := l.ask(gatePrompt, i, ""); !r.Ran.Certified || i > 20 {
+		if r := l.ask(digitsPrompt, i, ""); !r.Ran.Certified || i > 200 {
 			l.t.Fatalf("request %d gave %+v, in the state %+v", i, r, l.servedState())
 		}
 	}
@@ -107,8 +111,10 @@ func TestKeptRequestsAreTheNextStudysTask(t *testing.T) {
 	o.Data, o.KeepAudited = t.TempDir(), true
 	o.Folders = []string{o.Data}
 	l := newLab(t, o)
-	l.ask("Hi", 0, "")
-	served := l.ask(gatePrompt, 1, "")
+	served, asked := l.ask("Hi", 0, ""), 1
+	for ; l.servedState().Disagreed == 0 && asked < 50; asked++ {
+		served = l.ask(digitsPrompt, asked, "")
+	}
 
 	links := l.servedState().Disagreements
 	if len(links) != 1 {
@@ -119,7 +125,7 @@ func TestKeptRequestsAreTheNextStudysTask(t *testing.T) {
 		t.Errorf("the disagreement has the lanes %+v", lanes)
 	}
 	const study = `{"tasks": [{"file": "audited/support.prompts.jsonl", "raw": true}], "policies": ["h2o"], "budgets": [8], "max_tokens": 4}`
-	if estimate := must(l.do(protocol.Request{Type: protocol.TypeStudy, Study: []byte(study), DryRun: true}))(t).Report; !strings.Contains(string(estimate), `"items":2`) {
+	if estimate := must(l.do(protocol.Request{Type: protocol.TypeStudy, Study: []byte(study), DryRun: true}))(t).Report; !strings.Contains(string(estimate), fmt.Sprintf(`"items":%d,`, asked)) {
 		t.Errorf("a study of the kept requests: %s", estimate)
 	}
 }

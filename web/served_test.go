@@ -25,7 +25,7 @@ func TestThePageShowsAndClearsAFallback(t *testing.T) {
 	c := client.Client{URL: s.URL}
 	for i, state := 0, ""; state != protocol.ServedFallback; i++ {
 		var served []protocol.Served
-		request := fmt.Appendf(nil, `{"model": "support", "prompt": "<b>Request %d</b>: the gate code is %d, and so on"}`, i, i*37)
+		request := fmt.Appendf(nil, `{"model": "support", "prompt": "<b>Request %d</b>: the digits are 0 1 2 3 4 5 6 7 8 9, and the code is %d"}`, i, i*37)
 		if err := c.Call(t.Context(), protocol.RouteCompletions, request, nil); err != nil || i > 200 {
 			t.Fatalf("request %d: %v", i, err)
 		}
