@@ -51,9 +51,7 @@ func TestThePageShowsAndClearsAFallback(t *testing.T) {
 
 	p = open(t, disagreement)
 	p.finished()
-	if lanes := p.count(".pane.output"); lanes != 2 {
-		t.Errorf("a disagreement shows %d lanes", lanes)
-	}
+	p.Until(`document.querySelectorAll(".pane.output").length == 2`)
 }
 
 // Jupyter shows an export in a frame that has no address and no origin.
