@@ -103,7 +103,12 @@ func TestBadOptions(t *testing.T) {
 
 // BenchmarkWork is for profiles. Its own time includes any untimed prefill.
 func BenchmarkWork(b *testing.B) {
-	m, _, err := load(b.Context(), Options{})
+	b.Run("bf16", func(b *testing.B) { timeWorks(b, "") })
+	b.Run("q8", func(b *testing.B) { timeWorks(b, "q8") })
+}
+
+func timeWorks(b *testing.B, weights string) {
+	m, _, err := load(b.Context(), Options{Weights: weights})
 	if err != nil {
 		b.Fatal(err)
 	}
