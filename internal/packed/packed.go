@@ -93,12 +93,12 @@ func readLabel(f *os.File) (l label, size int64, _ error) {
 
 // checksums reads all the weights, which also brings a mapped file into memory.
 func checksums(weights []byte, threads int) []uint32 {
-	table, sums := crc32.MakeTable(crc32.Castagnoli), make([]uint32, (len(weights)+sumBytes-1)/sumBytes)
+	sums := make([]uint32, (len(weights)+sumBytes-1)/sumBytes)
 	var group errgroup.Group
 	group.SetLimit(threads)
 	for i := range sums {
 		group.Go(func() error {
-			sums[i] = crc32.Checksum(weights[i*sumBytes:min((i+1)*sumBytes, len(weights))], table)
+			sums[i] = crc32.ChecksumIEEE(weights[i*sumBytes:min((i+1)*sumBytes, len(weights))])
 			return nil
 		})
 	}

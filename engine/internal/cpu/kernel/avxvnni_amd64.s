@@ -11,11 +11,11 @@ TEXT ·avxvnniByteTile_1x1(SB), NOSPLIT, $0-8
 	MOVQ    112(CX), CX
 	SUBQ    $+0, CX
 	JG      start
-	VXORPS  Y4, Y4, Y4
+	VXORPS  Y3, Y3, Y3
 	MOVQ    t+0(FP), AX
 	MOVQ    (AX), AX
-	VMOVUPS Y4, (AX)
-	VMOVUPS Y4, 32(AX)
+	VMOVUPS Y3, (AX)
+	VMOVUPS Y3, 32(AX)
 
 start:
 	MOVQ t+0(FP), DX
@@ -42,157 +42,157 @@ start:
 	MOVQ 80(CX), CX
 
 group:
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      64(SI), Y3
-	PREFETCHT1   (DI)(R9*1)
-	VBROADCASTSS (DX), Y4
+	VBROADCASTSS (DX), Y3
 	VBROADCASTSS 72(DX), Y0
+	PREFETCHT1   (DI)(R9*1)
+	VMOVUPS      32(SI), Y2
 	LONG         $0x506de2c4
-	BYTE         $0xc4
+	BYTE         $0xc3
 	VBROADCASTSS 72(DX), Y1
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	VMOVUPS      64(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 4(DX), Y3
+	PREFETCHT1   (DI)(R10*1)
 	VMOVUPS      96(SI), Y2
-	VMOVUPS      128(SI), Y3
-	PREFETCHT1   (DI)(R10*1)
-	VBROADCASTSS 4(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      128(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 8(DX), Y3
+	PREFETCHT1   (DI)(R11*1)
 	VMOVUPS      160(SI), Y2
-	VMOVUPS      192(SI), Y3
-	PREFETCHT1   (DI)(R11*1)
-	VBROADCASTSS 8(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      192(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 12(DX), Y3
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
+	PREFETCHT1   (DI)(R9*1)
 	VMOVUPS      224(SI), Y2
-	VMOVUPS      256(SI), Y3
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	PREFETCHT1   (DI)(R9*1)
-	VBROADCASTSS 12(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      256(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 16(DX), Y3
+	PREFETCHT1   (DI)(R10*1)
 	VMOVUPS      288(SI), Y2
-	VMOVUPS      320(SI), Y3
-	PREFETCHT1   (DI)(R10*1)
-	VBROADCASTSS 16(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      320(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 20(DX), Y3
+	PREFETCHT1   (DI)(R11*1)
 	VMOVUPS      352(SI), Y2
-	VMOVUPS      384(SI), Y3
-	PREFETCHT1   (DI)(R11*1)
-	VBROADCASTSS 20(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      384(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 24(DX), Y3
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      416(SI), Y2
-	VMOVUPS      448(SI), Y3
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VBROADCASTSS 24(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      448(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 28(DX), Y3
+	PREFETCHT1   (DI)(R9*1)
+	PREFETCHT1   (DI)(R10*1)
 	VMOVUPS      480(SI), Y2
-	VMOVUPS      512(SI), Y3
-	PREFETCHT1   (DI)(R9*1)
-	PREFETCHT1   (DI)(R10*1)
-	VBROADCASTSS 28(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      512(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 32(DX), Y3
+	PREFETCHT1   (DI)(R11*1)
 	VMOVUPS      544(SI), Y2
-	VMOVUPS      576(SI), Y3
-	PREFETCHT1   (DI)(R11*1)
-	VBROADCASTSS 32(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      576(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 36(DX), Y3
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      608(SI), Y2
-	VMOVUPS      640(SI), Y3
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VBROADCASTSS 36(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      640(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 40(DX), Y3
+	PREFETCHT1   (DI)(R9*1)
 	VMOVUPS      672(SI), Y2
-	VMOVUPS      704(SI), Y3
-	PREFETCHT1   (DI)(R9*1)
-	VBROADCASTSS 40(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      704(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 44(DX), Y3
+	PREFETCHT1   (DI)(R10*1)
+	PREFETCHT1   (DI)(R11*1)
 	VMOVUPS      736(SI), Y2
-	VMOVUPS      768(SI), Y3
-	PREFETCHT1   (DI)(R10*1)
-	PREFETCHT1   (DI)(R11*1)
-	VBROADCASTSS 44(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
+	BYTE         $0xc3
+	VMOVUPS      768(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 48(DX), Y3
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      800(SI), Y2
-	VMOVUPS      832(SI), Y3
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VBROADCASTSS 48(DX), Y4
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
-	VMOVUPS      864(SI), Y2
-	VMOVUPS      896(SI), Y3
+	BYTE         $0xc3
+	VMOVUPS      832(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 52(DX), Y3
 	PREFETCHT1   (DI)(R9*1)
-	VBROADCASTSS 52(DX), Y4
+	VMOVUPS      864(SI), Y2
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
-	VMOVUPS      928(SI), Y2
-	VMOVUPS      960(SI), Y3
+	BYTE         $0xc3
+	VMOVUPS      896(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 56(DX), Y3
 	PREFETCHT1   (DI)(R10*1)
-	VBROADCASTSS 56(DX), Y4
+	VMOVUPS      928(SI), Y2
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
-	VMOVUPS      992(SI), Y2
-	VMOVUPS      1024(SI), Y3
+	BYTE         $0xc3
+	VMOVUPS      960(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
+	VBROADCASTSS 60(DX), Y3
 	PREFETCHT1   (DI)(R11*1)
 	PREFETCHT1   (DI)
 	ADDQ         R8, DI
-	VBROADCASTSS 60(DX), Y4
+	VMOVUPS      992(SI), Y2
 	LONG         $0x506de2c4
-	BYTE         $0xc4
-	LONG         $0x5065e2c4
-	BYTE         $0xcc
-	VCVTPH2PS    (SI), Y2
-	VCVTPH2PS    16(SI), Y3
+	BYTE         $0xc3
+	VMOVUPS      1024(SI), Y2
+	LONG         $0x506de2c4
+	BYTE         $0xcb
 	MOVQ         t+0(FP), AX
 	MOVQ         (AX), AX
-	VBROADCASTSS 76(DX), Y4
+	VBROADCASTSS 76(DX), Y3
+	VCVTPH2PS    (SI), Y2
 	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y2, Y4, Y5
-	VFMADD213PS  (AX), Y5, Y0
+	VMULPS       Y2, Y3, Y4
+	VFMADD213PS  (AX), Y4, Y0
 	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    16(SI), Y2
 	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y3, Y4, Y5
-	VFMADD213PS  32(AX), Y5, Y1
+	VMULPS       Y2, Y3, Y4
+	VFMADD213PS  32(AX), Y4, Y1
 	VMOVUPS      Y1, 32(AX)
 	ADDQ         BX, DX
 	ADDQ         $+1056, SI
@@ -244,14 +244,14 @@ start:
 	MOVQ 80(DX), DX
 
 group:
-	VMOVUPS      32(DI), Y4
-	VMOVUPS      64(DI), Y5
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS (BX), Y6
 	VBROADCASTSS 72(BX), Y0
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      32(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
 	VBROADCASTSS 72(BX), Y1
+	VMOVUPS      64(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 80(BX), Y6
@@ -261,12 +261,12 @@ group:
 	VBROADCASTSS 152(BX), Y3
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      96(DI), Y4
-	VMOVUPS      128(DI), Y5
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 4(BX), Y6
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      96(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      128(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 84(BX), Y6
@@ -274,12 +274,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      160(DI), Y4
-	VMOVUPS      192(DI), Y5
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 8(BX), Y6
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      160(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      192(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 88(BX), Y6
@@ -287,14 +287,14 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      224(DI), Y4
-	VMOVUPS      256(DI), Y5
+	VBROADCASTSS 12(BX), Y6
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
 	PREFETCHT1   (R8)(R10*1)
-	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      224(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      256(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 92(BX), Y6
@@ -302,12 +302,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      288(DI), Y4
-	VMOVUPS      320(DI), Y5
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 16(BX), Y6
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      288(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      320(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 96(BX), Y6
@@ -315,12 +315,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      352(DI), Y4
-	VMOVUPS      384(DI), Y5
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 20(BX), Y6
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      352(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      384(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 100(BX), Y6
@@ -328,13 +328,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      416(DI), Y4
-	VMOVUPS      448(DI), Y5
+	VBROADCASTSS 24(BX), Y6
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      416(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      448(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 104(BX), Y6
@@ -342,13 +342,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      480(DI), Y4
-	VMOVUPS      512(DI), Y5
+	VBROADCASTSS 28(BX), Y6
 	PREFETCHT1   (R8)(R10*1)
 	PREFETCHT1   (R8)(R11*1)
-	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      480(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      512(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 108(BX), Y6
@@ -356,12 +356,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      544(DI), Y4
-	VMOVUPS      576(DI), Y5
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 32(BX), Y6
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      544(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      576(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 112(BX), Y6
@@ -369,13 +369,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      608(DI), Y4
-	VMOVUPS      640(DI), Y5
+	VBROADCASTSS 36(BX), Y6
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 36(BX), Y6
+	VMOVUPS      608(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      640(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 116(BX), Y6
@@ -383,12 +383,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      672(DI), Y4
-	VMOVUPS      704(DI), Y5
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 40(BX), Y6
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      672(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      704(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 120(BX), Y6
@@ -396,13 +396,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      736(DI), Y4
-	VMOVUPS      768(DI), Y5
+	VBROADCASTSS 44(BX), Y6
 	PREFETCHT1   (R8)(R11*1)
 	PREFETCHT1   (R8)(R12*1)
-	VBROADCASTSS 44(BX), Y6
+	VMOVUPS      736(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      768(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 124(BX), Y6
@@ -410,13 +410,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      800(DI), Y4
-	VMOVUPS      832(DI), Y5
+	VBROADCASTSS 48(BX), Y6
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 48(BX), Y6
+	VMOVUPS      800(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      832(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 128(BX), Y6
@@ -424,12 +424,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      864(DI), Y4
-	VMOVUPS      896(DI), Y5
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 52(BX), Y6
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      864(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      896(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 132(BX), Y6
@@ -437,12 +437,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      928(DI), Y4
-	VMOVUPS      960(DI), Y5
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 56(BX), Y6
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      928(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      960(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 136(BX), Y6
@@ -450,14 +450,14 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VMOVUPS      992(DI), Y4
-	VMOVUPS      1024(DI), Y5
+	VBROADCASTSS 60(BX), Y6
 	PREFETCHT1   (R8)(R12*1)
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 60(BX), Y6
+	VMOVUPS      992(DI), Y4
 	LONG         $0x505de2c4
 	BYTE         $0xc6
+	VMOVUPS      1024(DI), Y5
 	LONG         $0x5055e2c4
 	BYTE         $0xce
 	VBROADCASTSS 140(BX), Y6
@@ -465,15 +465,15 @@ group:
 	BYTE         $0xd6
 	LONG         $0x5055e2c4
 	BYTE         $0xde
-	VCVTPH2PS    (DI), Y4
-	VCVTPH2PS    16(DI), Y5
 	MOVQ         t+0(FP), AX
 	MOVQ         (AX), AX
 	VBROADCASTSS 76(BX), Y6
+	VCVTPH2PS    (DI), Y4
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y4, Y6, Y7
 	VFMADD213PS  (AX), Y7, Y0
 	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    16(DI), Y5
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y5, Y6, Y7
 	VFMADD213PS  32(AX), Y7, Y1
@@ -541,14 +541,14 @@ start:
 	MOVQ 80(DX), DX
 
 group:
-	VMOVUPS      32(DI), Y6
-	VMOVUPS      64(DI), Y7
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS (BX), Y8
 	VBROADCASTSS 72(BX), Y0
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      32(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
 	VBROADCASTSS 72(BX), Y1
+	VMOVUPS      64(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 80(BX), Y8
@@ -565,12 +565,12 @@ group:
 	VBROADCASTSS 232(BX), Y5
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      96(DI), Y6
-	VMOVUPS      128(DI), Y7
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 4(BX), Y8
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      96(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      128(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 84(BX), Y8
@@ -583,12 +583,12 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      160(DI), Y6
-	VMOVUPS      192(DI), Y7
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 8(BX), Y8
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      160(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      192(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 88(BX), Y8
@@ -601,14 +601,14 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      224(DI), Y6
-	VMOVUPS      256(DI), Y7
+	VBROADCASTSS 12(BX), Y8
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
 	PREFETCHT1   (R8)(R10*1)
-	VBROADCASTSS 12(BX), Y8
+	VMOVUPS      224(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      256(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 92(BX), Y8
@@ -621,12 +621,12 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      288(DI), Y6
-	VMOVUPS      320(DI), Y7
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 16(BX), Y8
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      288(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      320(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 96(BX), Y8
@@ -639,12 +639,12 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      352(DI), Y6
-	VMOVUPS      384(DI), Y7
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 20(BX), Y8
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      352(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      384(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 100(BX), Y8
@@ -657,13 +657,13 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      416(DI), Y6
-	VMOVUPS      448(DI), Y7
+	VBROADCASTSS 24(BX), Y8
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 24(BX), Y8
+	VMOVUPS      416(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      448(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 104(BX), Y8
@@ -676,13 +676,13 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      480(DI), Y6
-	VMOVUPS      512(DI), Y7
+	VBROADCASTSS 28(BX), Y8
 	PREFETCHT1   (R8)(R10*1)
 	PREFETCHT1   (R8)(R11*1)
-	VBROADCASTSS 28(BX), Y8
+	VMOVUPS      480(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      512(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 108(BX), Y8
@@ -695,12 +695,12 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      544(DI), Y6
-	VMOVUPS      576(DI), Y7
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 32(BX), Y8
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      544(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      576(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 112(BX), Y8
@@ -713,13 +713,13 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      608(DI), Y6
-	VMOVUPS      640(DI), Y7
+	VBROADCASTSS 36(BX), Y8
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 36(BX), Y8
+	VMOVUPS      608(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      640(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 116(BX), Y8
@@ -732,12 +732,12 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      672(DI), Y6
-	VMOVUPS      704(DI), Y7
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 40(BX), Y8
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      672(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      704(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 120(BX), Y8
@@ -750,13 +750,13 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      736(DI), Y6
-	VMOVUPS      768(DI), Y7
+	VBROADCASTSS 44(BX), Y8
 	PREFETCHT1   (R8)(R11*1)
 	PREFETCHT1   (R8)(R12*1)
-	VBROADCASTSS 44(BX), Y8
+	VMOVUPS      736(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      768(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 124(BX), Y8
@@ -769,13 +769,13 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      800(DI), Y6
-	VMOVUPS      832(DI), Y7
+	VBROADCASTSS 48(BX), Y8
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 48(BX), Y8
+	VMOVUPS      800(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      832(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 128(BX), Y8
@@ -788,12 +788,12 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      864(DI), Y6
-	VMOVUPS      896(DI), Y7
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 52(BX), Y8
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      864(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      896(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 132(BX), Y8
@@ -806,12 +806,12 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      928(DI), Y6
-	VMOVUPS      960(DI), Y7
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 56(BX), Y8
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      928(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      960(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 136(BX), Y8
@@ -824,14 +824,14 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VMOVUPS      992(DI), Y6
-	VMOVUPS      1024(DI), Y7
+	VBROADCASTSS 60(BX), Y8
 	PREFETCHT1   (R8)(R12*1)
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 60(BX), Y8
+	VMOVUPS      992(DI), Y6
 	LONG         $0x504dc2c4
 	BYTE         $0xc0
+	VMOVUPS      1024(DI), Y7
 	LONG         $0x5045c2c4
 	BYTE         $0xc8
 	VBROADCASTSS 140(BX), Y8
@@ -844,15 +844,15 @@ group:
 	BYTE         $0xe0
 	LONG         $0x5045c2c4
 	BYTE         $0xe8
-	VCVTPH2PS    (DI), Y6
-	VCVTPH2PS    16(DI), Y7
 	MOVQ         t+0(FP), AX
 	MOVQ         (AX), AX
 	VBROADCASTSS 76(BX), Y8
+	VCVTPH2PS    (DI), Y6
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y6, Y8, Y9
 	VFMADD213PS  (AX), Y9, Y0
 	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    16(DI), Y7
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y7, Y8, Y9
 	VFMADD213PS  32(AX), Y9, Y1
@@ -933,14 +933,14 @@ start:
 	MOVQ 80(DX), DX
 
 group:
-	VMOVUPS      32(DI), Y8
-	VMOVUPS      64(DI), Y9
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS (BX), Y10
 	VBROADCASTSS 72(BX), Y0
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      32(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
 	VBROADCASTSS 72(BX), Y1
+	VMOVUPS      64(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 80(BX), Y10
@@ -964,12 +964,12 @@ group:
 	VBROADCASTSS 312(BX), Y7
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      96(DI), Y8
-	VMOVUPS      128(DI), Y9
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 4(BX), Y10
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      96(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      128(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 84(BX), Y10
@@ -987,12 +987,12 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      160(DI), Y8
-	VMOVUPS      192(DI), Y9
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 8(BX), Y10
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      160(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      192(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 88(BX), Y10
@@ -1010,14 +1010,14 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      224(DI), Y8
-	VMOVUPS      256(DI), Y9
+	VBROADCASTSS 12(BX), Y10
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
 	PREFETCHT1   (R8)(R10*1)
-	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      224(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      256(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 92(BX), Y10
@@ -1035,12 +1035,12 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      288(DI), Y8
-	VMOVUPS      320(DI), Y9
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 16(BX), Y10
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      288(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      320(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 96(BX), Y10
@@ -1058,12 +1058,12 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      352(DI), Y8
-	VMOVUPS      384(DI), Y9
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 20(BX), Y10
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      352(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      384(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 100(BX), Y10
@@ -1081,13 +1081,13 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      416(DI), Y8
-	VMOVUPS      448(DI), Y9
+	VBROADCASTSS 24(BX), Y10
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 24(BX), Y10
+	VMOVUPS      416(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      448(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 104(BX), Y10
@@ -1105,13 +1105,13 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      480(DI), Y8
-	VMOVUPS      512(DI), Y9
+	VBROADCASTSS 28(BX), Y10
 	PREFETCHT1   (R8)(R10*1)
 	PREFETCHT1   (R8)(R11*1)
-	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      480(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      512(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 108(BX), Y10
@@ -1129,12 +1129,12 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      544(DI), Y8
-	VMOVUPS      576(DI), Y9
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 32(BX), Y10
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      544(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      576(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 112(BX), Y10
@@ -1152,13 +1152,13 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      608(DI), Y8
-	VMOVUPS      640(DI), Y9
+	VBROADCASTSS 36(BX), Y10
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 36(BX), Y10
+	VMOVUPS      608(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      640(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 116(BX), Y10
@@ -1176,12 +1176,12 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      672(DI), Y8
-	VMOVUPS      704(DI), Y9
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 40(BX), Y10
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      672(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      704(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 120(BX), Y10
@@ -1199,13 +1199,13 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      736(DI), Y8
-	VMOVUPS      768(DI), Y9
+	VBROADCASTSS 44(BX), Y10
 	PREFETCHT1   (R8)(R11*1)
 	PREFETCHT1   (R8)(R12*1)
-	VBROADCASTSS 44(BX), Y10
+	VMOVUPS      736(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      768(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 124(BX), Y10
@@ -1223,13 +1223,13 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      800(DI), Y8
-	VMOVUPS      832(DI), Y9
+	VBROADCASTSS 48(BX), Y10
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 48(BX), Y10
+	VMOVUPS      800(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      832(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 128(BX), Y10
@@ -1247,12 +1247,12 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      864(DI), Y8
-	VMOVUPS      896(DI), Y9
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 52(BX), Y10
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      864(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      896(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 132(BX), Y10
@@ -1270,12 +1270,12 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      928(DI), Y8
-	VMOVUPS      960(DI), Y9
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 56(BX), Y10
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      928(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      960(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 136(BX), Y10
@@ -1293,14 +1293,14 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VMOVUPS      992(DI), Y8
-	VMOVUPS      1024(DI), Y9
+	VBROADCASTSS 60(BX), Y10
 	PREFETCHT1   (R8)(R12*1)
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 60(BX), Y10
+	VMOVUPS      992(DI), Y8
 	LONG         $0x503dc2c4
 	BYTE         $0xc2
+	VMOVUPS      1024(DI), Y9
 	LONG         $0x5035c2c4
 	BYTE         $0xca
 	VBROADCASTSS 140(BX), Y10
@@ -1318,15 +1318,15 @@ group:
 	BYTE         $0xf2
 	LONG         $0x5035c2c4
 	BYTE         $0xfa
-	VCVTPH2PS    (DI), Y8
-	VCVTPH2PS    16(DI), Y9
 	MOVQ         t+0(FP), AX
 	MOVQ         (AX), AX
 	VBROADCASTSS 76(BX), Y10
+	VCVTPH2PS    (DI), Y8
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y8, Y10, Y11
 	VFMADD213PS  (AX), Y11, Y0
 	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    16(DI), Y9
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y9, Y10, Y11
 	VFMADD213PS  32(AX), Y11, Y1
@@ -1420,14 +1420,14 @@ start:
 	MOVQ 80(DX), DX
 
 group:
-	VMOVUPS      32(DI), Y10
-	VMOVUPS      64(DI), Y11
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS (BX), Y12
 	VBROADCASTSS 72(BX), Y0
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      32(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
 	VBROADCASTSS 72(BX), Y1
+	VMOVUPS      64(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 80(BX), Y12
@@ -1458,12 +1458,12 @@ group:
 	VBROADCASTSS 392(BX), Y9
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      96(DI), Y10
-	VMOVUPS      128(DI), Y11
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 4(BX), Y12
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      96(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      128(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 84(BX), Y12
@@ -1486,12 +1486,12 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      160(DI), Y10
-	VMOVUPS      192(DI), Y11
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 8(BX), Y12
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      160(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      192(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 88(BX), Y12
@@ -1514,14 +1514,14 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      224(DI), Y10
-	VMOVUPS      256(DI), Y11
+	VBROADCASTSS 12(BX), Y12
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
 	PREFETCHT1   (R8)(R10*1)
-	VBROADCASTSS 12(BX), Y12
+	VMOVUPS      224(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      256(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 92(BX), Y12
@@ -1544,12 +1544,12 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      288(DI), Y10
-	VMOVUPS      320(DI), Y11
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 16(BX), Y12
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      288(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      320(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 96(BX), Y12
@@ -1572,12 +1572,12 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      352(DI), Y10
-	VMOVUPS      384(DI), Y11
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 20(BX), Y12
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      352(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      384(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 100(BX), Y12
@@ -1600,13 +1600,13 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      416(DI), Y10
-	VMOVUPS      448(DI), Y11
+	VBROADCASTSS 24(BX), Y12
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 24(BX), Y12
+	VMOVUPS      416(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      448(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 104(BX), Y12
@@ -1629,13 +1629,13 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      480(DI), Y10
-	VMOVUPS      512(DI), Y11
+	VBROADCASTSS 28(BX), Y12
 	PREFETCHT1   (R8)(R10*1)
 	PREFETCHT1   (R8)(R11*1)
-	VBROADCASTSS 28(BX), Y12
+	VMOVUPS      480(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      512(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 108(BX), Y12
@@ -1658,12 +1658,12 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      544(DI), Y10
-	VMOVUPS      576(DI), Y11
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 32(BX), Y12
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      544(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      576(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 112(BX), Y12
@@ -1686,13 +1686,13 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      608(DI), Y10
-	VMOVUPS      640(DI), Y11
+	VBROADCASTSS 36(BX), Y12
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 36(BX), Y12
+	VMOVUPS      608(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      640(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 116(BX), Y12
@@ -1715,12 +1715,12 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      672(DI), Y10
-	VMOVUPS      704(DI), Y11
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 40(BX), Y12
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      672(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      704(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 120(BX), Y12
@@ -1743,13 +1743,13 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      736(DI), Y10
-	VMOVUPS      768(DI), Y11
+	VBROADCASTSS 44(BX), Y12
 	PREFETCHT1   (R8)(R11*1)
 	PREFETCHT1   (R8)(R12*1)
-	VBROADCASTSS 44(BX), Y12
+	VMOVUPS      736(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      768(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 124(BX), Y12
@@ -1772,13 +1772,13 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      800(DI), Y10
-	VMOVUPS      832(DI), Y11
+	VBROADCASTSS 48(BX), Y12
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 48(BX), Y12
+	VMOVUPS      800(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      832(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 128(BX), Y12
@@ -1801,12 +1801,12 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      864(DI), Y10
-	VMOVUPS      896(DI), Y11
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 52(BX), Y12
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      864(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      896(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 132(BX), Y12
@@ -1829,12 +1829,12 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      928(DI), Y10
-	VMOVUPS      960(DI), Y11
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 56(BX), Y12
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      928(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      960(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 136(BX), Y12
@@ -1857,14 +1857,14 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VMOVUPS      992(DI), Y10
-	VMOVUPS      1024(DI), Y11
+	VBROADCASTSS 60(BX), Y12
 	PREFETCHT1   (R8)(R12*1)
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 60(BX), Y12
+	VMOVUPS      992(DI), Y10
 	LONG         $0x502dc2c4
 	BYTE         $0xc4
+	VMOVUPS      1024(DI), Y11
 	LONG         $0x5025c2c4
 	BYTE         $0xcc
 	VBROADCASTSS 140(BX), Y12
@@ -1887,15 +1887,15 @@ group:
 	BYTE         $0xc4
 	LONG         $0x502542c4
 	BYTE         $0xcc
-	VCVTPH2PS    (DI), Y10
-	VCVTPH2PS    16(DI), Y11
 	MOVQ         t+0(FP), AX
 	MOVQ         (AX), AX
 	VBROADCASTSS 76(BX), Y12
+	VCVTPH2PS    (DI), Y10
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y10, Y12, Y13
 	VFMADD213PS  (AX), Y13, Y0
 	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    16(DI), Y11
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y11, Y12, Y13
 	VFMADD213PS  32(AX), Y13, Y1
@@ -2002,14 +2002,14 @@ start:
 	MOVQ 80(DX), DX
 
 group:
-	VMOVUPS      32(DI), Y12
-	VMOVUPS      64(DI), Y13
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS (BX), Y14
 	VBROADCASTSS 72(BX), Y0
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      32(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
 	VBROADCASTSS 72(BX), Y1
+	VMOVUPS      64(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 80(BX), Y14
@@ -2047,12 +2047,12 @@ group:
 	VBROADCASTSS 472(BX), Y11
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      96(DI), Y12
-	VMOVUPS      128(DI), Y13
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 4(BX), Y14
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      96(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      128(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 84(BX), Y14
@@ -2080,12 +2080,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      160(DI), Y12
-	VMOVUPS      192(DI), Y13
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 8(BX), Y14
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      160(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      192(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 88(BX), Y14
@@ -2113,14 +2113,14 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      224(DI), Y12
-	VMOVUPS      256(DI), Y13
+	VBROADCASTSS 12(BX), Y14
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
 	PREFETCHT1   (R8)(R10*1)
-	VBROADCASTSS 12(BX), Y14
+	VMOVUPS      224(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      256(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 92(BX), Y14
@@ -2148,12 +2148,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      288(DI), Y12
-	VMOVUPS      320(DI), Y13
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 16(BX), Y14
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      288(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      320(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 96(BX), Y14
@@ -2181,12 +2181,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      352(DI), Y12
-	VMOVUPS      384(DI), Y13
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 20(BX), Y14
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      352(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      384(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 100(BX), Y14
@@ -2214,13 +2214,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      416(DI), Y12
-	VMOVUPS      448(DI), Y13
+	VBROADCASTSS 24(BX), Y14
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 24(BX), Y14
+	VMOVUPS      416(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      448(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 104(BX), Y14
@@ -2248,13 +2248,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      480(DI), Y12
-	VMOVUPS      512(DI), Y13
+	VBROADCASTSS 28(BX), Y14
 	PREFETCHT1   (R8)(R10*1)
 	PREFETCHT1   (R8)(R11*1)
-	VBROADCASTSS 28(BX), Y14
+	VMOVUPS      480(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      512(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 108(BX), Y14
@@ -2282,12 +2282,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      544(DI), Y12
-	VMOVUPS      576(DI), Y13
-	PREFETCHT1   (R8)(R12*1)
 	VBROADCASTSS 32(BX), Y14
+	PREFETCHT1   (R8)(R12*1)
+	VMOVUPS      544(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      576(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 112(BX), Y14
@@ -2315,13 +2315,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      608(DI), Y12
-	VMOVUPS      640(DI), Y13
+	VBROADCASTSS 36(BX), Y14
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 36(BX), Y14
+	VMOVUPS      608(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      640(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 116(BX), Y14
@@ -2349,12 +2349,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      672(DI), Y12
-	VMOVUPS      704(DI), Y13
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 40(BX), Y14
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      672(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      704(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 120(BX), Y14
@@ -2382,13 +2382,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      736(DI), Y12
-	VMOVUPS      768(DI), Y13
+	VBROADCASTSS 44(BX), Y14
 	PREFETCHT1   (R8)(R11*1)
 	PREFETCHT1   (R8)(R12*1)
-	VBROADCASTSS 44(BX), Y14
+	VMOVUPS      736(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      768(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 124(BX), Y14
@@ -2416,13 +2416,13 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      800(DI), Y12
-	VMOVUPS      832(DI), Y13
+	VBROADCASTSS 48(BX), Y14
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 48(BX), Y14
+	VMOVUPS      800(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      832(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 128(BX), Y14
@@ -2450,12 +2450,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      864(DI), Y12
-	VMOVUPS      896(DI), Y13
-	PREFETCHT1   (R8)(R10*1)
 	VBROADCASTSS 52(BX), Y14
+	PREFETCHT1   (R8)(R10*1)
+	VMOVUPS      864(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      896(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 132(BX), Y14
@@ -2483,12 +2483,12 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      928(DI), Y12
-	VMOVUPS      960(DI), Y13
-	PREFETCHT1   (R8)(R11*1)
 	VBROADCASTSS 56(BX), Y14
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      928(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      960(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 136(BX), Y14
@@ -2516,14 +2516,14 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VMOVUPS      992(DI), Y12
-	VMOVUPS      1024(DI), Y13
+	VBROADCASTSS 60(BX), Y14
 	PREFETCHT1   (R8)(R12*1)
 	PREFETCHT1   (R8)
 	ADDQ         R9, R8
-	VBROADCASTSS 60(BX), Y14
+	VMOVUPS      992(DI), Y12
 	LONG         $0x501dc2c4
 	BYTE         $0xc6
+	VMOVUPS      1024(DI), Y13
 	LONG         $0x5015c2c4
 	BYTE         $0xce
 	VBROADCASTSS 140(BX), Y14
@@ -2551,15 +2551,15 @@ group:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	VCVTPH2PS    (DI), Y12
-	VCVTPH2PS    16(DI), Y13
 	MOVQ         t+0(FP), AX
 	MOVQ         (AX), AX
 	VBROADCASTSS 76(BX), Y14
+	VCVTPH2PS    (DI), Y12
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y12, Y14, Y15
 	VFMADD213PS  (AX), Y15, Y0
 	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    16(DI), Y13
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y13, Y14, Y15
 	VFMADD213PS  32(AX), Y15, Y1
@@ -2617,6 +2617,512 @@ group:
 	ADDQ         SI, BX
 	ADDQ         $+1056, DI
 	SUBQ         $+1, DX
+	JG           group
+	VZEROUPPER
+	RET
+
+// func avxvnniByteTile_1x4(arguments [8]byte)
+// Requires: AVX, F16C, FMA3
+TEXT ·avxvnniByteTile_1x4(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    8(AX), AX
+	MOVQ    t+0(FP), CX
+	MOVQ    112(CX), CX
+	SUBQ    $+0, CX
+	JG      start
+	VXORPS  Y9, Y9, Y9
+	MOVQ    t+0(FP), AX
+	MOVQ    (AX), AX
+	VMOVUPS Y9, (AX)
+	VMOVUPS Y9, 32(AX)
+	VMOVUPS Y9, 64(AX)
+	VMOVUPS Y9, 96(AX)
+	VMOVUPS Y9, 128(AX)
+	VMOVUPS Y9, 160(AX)
+	VMOVUPS Y9, 192(AX)
+	VMOVUPS Y9, 224(AX)
+
+start:
+	MOVQ t+0(FP), DX
+	MOVQ 16(DX), DX
+	MOVQ t+0(FP), BX
+	MOVQ 24(BX), BX
+	MOVQ t+0(FP), CX
+	MOVQ 32(CX), CX
+	MOVQ (CX), CX
+	MOVQ t+0(FP), SI
+	MOVQ 40(SI), SI
+	ADDQ CX, SI
+	MOVQ t+0(FP), DI
+	MOVQ 48(DI), DI
+	ADDQ CX, DI
+	MOVQ t+0(FP), R8
+	MOVQ 56(R8), R8
+	ADDQ CX, R8
+	MOVQ t+0(FP), R9
+	MOVQ 64(R9), R9
+	ADDQ CX, R9
+	MOVQ t+0(FP), CX
+	MOVQ 80(CX), CX
+
+group:
+	VBROADCASTSS (DX), Y9
+	VBROADCASTSS 72(DX), Y0
+	VMOVUPS      32(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VBROADCASTSS 72(DX), Y1
+	VMOVUPS      64(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VBROADCASTSS 72(DX), Y2
+	VMOVUPS      32(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VBROADCASTSS 72(DX), Y3
+	VMOVUPS      64(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VBROADCASTSS 72(DX), Y4
+	VMOVUPS      32(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VBROADCASTSS 72(DX), Y5
+	VMOVUPS      64(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VBROADCASTSS 72(DX), Y6
+	VMOVUPS      32(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VBROADCASTSS 72(DX), Y7
+	VMOVUPS      64(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      96(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      128(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      96(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      128(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      96(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      128(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      96(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      128(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      160(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      192(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      160(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      192(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      160(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      192(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      160(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      192(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      224(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      256(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      224(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      256(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      224(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      256(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      224(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      256(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 16(DX), Y9
+	VMOVUPS      288(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      320(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      288(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      320(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      288(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      320(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      288(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      320(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      352(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      384(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      352(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      384(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      352(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      384(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      352(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      384(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      416(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      448(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      416(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      448(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      416(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      448(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      416(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      448(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      480(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      512(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      480(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      512(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      480(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      512(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      480(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      512(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      544(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      576(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      544(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      576(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      544(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      576(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      544(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      576(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      608(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      640(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      608(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      640(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      608(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      640(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      608(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      640(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 40(DX), Y9
+	VMOVUPS      672(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      704(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      672(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      704(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      672(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      704(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      672(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      704(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 44(DX), Y9
+	VMOVUPS      736(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      768(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      736(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      768(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      736(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      768(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      736(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      768(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 48(DX), Y9
+	VMOVUPS      800(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      832(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      800(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      832(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      800(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      832(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      800(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      832(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 52(DX), Y9
+	VMOVUPS      864(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      896(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      864(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      896(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      864(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      896(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      864(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      896(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 56(DX), Y9
+	VMOVUPS      928(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      960(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      928(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      960(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      928(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      960(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      928(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      960(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	VBROADCASTSS 60(DX), Y9
+	VMOVUPS      992(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc1
+	VMOVUPS      1024(SI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xc9
+	VMOVUPS      992(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd1
+	VMOVUPS      1024(DI), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xd9
+	VMOVUPS      992(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe1
+	VMOVUPS      1024(R8), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xe9
+	VMOVUPS      992(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf1
+	VMOVUPS      1024(R9), Y8
+	LONG         $0x503dc2c4
+	BYTE         $0xf9
+	MOVQ         t+0(FP), AX
+	MOVQ         (AX), AX
+	VBROADCASTSS 76(DX), Y9
+	VCVTPH2PS    (SI), Y8
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  (AX), Y10, Y0
+	VMOVUPS      Y0, (AX)
+	VCVTPH2PS    16(SI), Y8
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  32(AX), Y10, Y1
+	VMOVUPS      Y1, 32(AX)
+	VCVTPH2PS    (DI), Y8
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  64(AX), Y10, Y2
+	VMOVUPS      Y2, 64(AX)
+	VCVTPH2PS    16(DI), Y8
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  96(AX), Y10, Y3
+	VMOVUPS      Y3, 96(AX)
+	VCVTPH2PS    (R8), Y8
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  128(AX), Y10, Y4
+	VMOVUPS      Y4, 128(AX)
+	VCVTPH2PS    16(R8), Y8
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  160(AX), Y10, Y5
+	VMOVUPS      Y5, 160(AX)
+	VCVTPH2PS    (R9), Y8
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  192(AX), Y10, Y6
+	VMOVUPS      Y6, 192(AX)
+	VCVTPH2PS    16(R9), Y8
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y8, Y9, Y10
+	VFMADD213PS  224(AX), Y10, Y7
+	VMOVUPS      Y7, 224(AX)
+	ADDQ         BX, DX
+	ADDQ         $+1056, SI
+	ADDQ         $+1056, DI
+	ADDQ         $+1056, R8
+	ADDQ         $+1056, R9
+	SUBQ         $+1, CX
 	JG           group
 	VZEROUPPER
 	RET

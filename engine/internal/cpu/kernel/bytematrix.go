@@ -29,16 +29,21 @@ func NewByteMatrix(f Format, outputs, inputs int) *ByteMatrix {
 func (m *ByteMatrix) Strips() int { return Padded(m.outputs) / Strip }
 
 // Panels is the number of the widest tiles that it takes to cover the strips.
-func (m *ByteMatrix) Panels() int { return (m.Strips() + m.Grain(0) - 1) / m.Grain(0) }
+func (m *ByteMatrix) Panels() int { return (m.Strips() + m.set.widest() - 1) / m.set.widest() }
 
 // Part gives the strips of the i-th of n parts, which are whole panels and nearly equal.
 func (m *ByteMatrix) Part(i, n int) (from, to int) {
 	panels := m.Panels()
-	return i * panels / n * m.Grain(0), min((i+1)*panels/n*m.Grain(0), m.Strips())
+	return i * panels / n * m.set.widest(), min((i+1)*panels/n*m.set.widest(), m.Strips())
 }
 
-// Grain is the fewest strips that Multiply takes at full speed, with any rows.
-func (m *ByteMatrix) Grain(int) int { return len(m.set.tiles) }
+// Grain is the fewest strips that Multiply takes at full speed with so many rows.
+func (m *ByteMatrix) Grain(rows int) int {
+	if rows == 1 && m.set.lone != nil {
+		return streams
+	}
+	return m.set.widest()
+}
 
 func (m *ByteMatrix) stripBytes() int { return groups(m.inputs) * blockBytes }
 
@@ -85,10 +90,17 @@ func (m *ByteMatrix) Multiply(t *Tile, dst Rows, x *Operand, top, from, to int, 
 	if t.aside == nil {
 		t.aside = new([asideWords]int32)
 	}
-	depth, grain := groups(m.inputs), m.Grain(0)
+	depth, grain := groups(m.inputs), m.set.widest()
 	_, _ = m.data[to*m.stripBytes()-1], dst.Data[(dst.Count-1)*dst.Stride+(to-from)*Strip-1]
 	_ = x.row(top + dst.Count - 1)[(depth-1)*x.panel]
 	t.runs, t.dstStride, t.xStride = &m.data, 4*dst.Stride, x.panel*recordBytes
+	for ; m.Grain(dst.Count) == streams && from+streams <= to; from, dst = from+streams, dst.From(streams*Strip) {
+		for s := range streams {
+			t.offsets[s] = (from + s) * m.stripBytes()
+		}
+		t.dst, t.x, t.depth, t.add = address(dst.Data), address(x.row(top)), depth, flag(add)
+		m.set.lone(t)
+	}
 	passes, runs := ceilDiv(dst.Count, x.panel), 1
 	if passes > 1 {
 		runs = ceilDiv(depth, runBlocks/grain)

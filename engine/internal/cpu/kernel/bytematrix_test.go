@@ -58,7 +58,7 @@ func straining(rows, inputs int) []float32 {
 // matchTwin reaches every shape of a set's tiles, and wants the twin's bits.
 func matchTwin(t *testing.T, set *byteSet, inputs int) {
 	t.Helper()
-	const outputs = 3*Strip - 3
+	const outputs = (streams+1)*Strip - 3
 	tallest := len(set.tiles[0])
 	for rows := 1; rows <= tallest+1; rows++ {
 		x, weights := random(1, rows*inputs), random(2, outputs*inputs)

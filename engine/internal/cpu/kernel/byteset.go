@@ -14,7 +14,12 @@ type byteSet struct {
 	offsets uint32
 	// tiles is indexed by strips less one, then by rows less one.
 	tiles [][]func(*Tile)
+	// lone, which may be nil, takes one row and so many strips that the processor
+	// prefetches them better by itself.
+	lone func(*Tile)
 }
+
+func (s *byteSet) widest() int { return len(s.tiles) }
 
 var plainBytes = byteSet{name: "plain Go", tiles: plainByteTiles(plainHeight)}
 
@@ -47,7 +52,7 @@ func ActiveBytes() string { return activeBytes().name }
 
 // agrees tries every shape of tile against the twin.
 func (s *byteSet) agrees() bool {
-	const outputs, inputs = 3 * Strip, 2 * Group
+	const outputs, inputs = (streams + 1) * Strip, 2 * Group
 	tallest := len(s.tiles[0])
 	values, source := make([]float32, (outputs+tallest)*inputs), []byte(nil)
 	for i := range values {

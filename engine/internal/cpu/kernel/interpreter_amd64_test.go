@@ -22,6 +22,9 @@ func TestInterpretedByteTilesMatchTwin(t *testing.T) {
 		for s, heights := range set.tiles {
 			set.tiles[s] = interpreted(functions, len(heights), name+"ByteTile_%dx"+strconv.Itoa(s+1))
 		}
+		if set.lone != nil {
+			set.lone = interpreted(functions, 1, name+"ByteTile_%dx4")[0]
+		}
 		matchTwin(t, &set, 2*Group)
 		if !set.agrees() {
 			t.Errorf("%s would fail its check at start-up", name)

@@ -14,9 +14,9 @@ func native() []*set {
 }
 
 var (
-	avx512VNNIBytes = byteSet{"AVX-512 VNNI", byteOffsets, avx512vnniTiles}
-	avxVNNIBytes    = byteSet{"AVX-VNNI", byteOffsets, avxvnniTiles}
-	avx2Bytes       = byteSet{"AVX2", byteOffsets, avx2q8Tiles}
+	avx512VNNIBytes = byteSet{"AVX-512 VNNI", byteOffsets, avx512vnniTiles, nil}
+	avxVNNIBytes    = byteSet{"AVX-VNNI", byteOffsets, avxvnniTiles, avxvnniByteTile_1x4}
+	avx2Bytes       = byteSet{"AVX2", byteOffsets, avx2q8Tiles, avx2q8ByteTile_1x4}
 )
 
 // nativeBytes lists the 8-bit tiles that this processor runs beside a set, fastest first.

@@ -40,5 +40,10 @@ func (t byteTarget) emit() []byte {
 		table.WriteString("},\n")
 	}
 	table.WriteString("}\n\n")
+	if t.machine.lanes() == halfWords {
+		lone := byteTile{tile{machine: t.machine, height: 1, strips: unroll}, t.multiplier}
+		lone.emit(t.set)
+		fmt.Fprintf(&stubs, "func %s%s\n", lone.name(t.set), tileSignature.declaration)
+	}
 	return append(table.Bytes(), stubs.Bytes()...)
 }

@@ -23,10 +23,20 @@ type byteTile struct {
 type multiplier interface {
 	// spares is the number of registers that a tile needs beside its sums and its weights.
 	spares(height int) int
-	// group leaves the exact sums of one group in the tile's registers. It calls
-	// loadWeights for each word, before it multiplies by that word.
-	group(t byteTile, x word, loadWeights func(word int))
+	// group leaves the exact sums of one group in the tile's registers. It goes through
+	// the words, rows and columns in order, and asks weights for each one's register.
+	group(t byteTile, x word, weights func(word, r, c int) vec)
 }
+
+// A single row uses each vector of weights once, so one register serves them all.
+func (t byteTile) right(c int) vec {
+	if t.height == 1 {
+		c = 0
+	}
+	return t.tile.right(c)
+}
+
+func (t byteTile) left() vec { return t.right(t.width()-1) + 1 }
 
 func (t byteTile) fits() bool {
 	return t.height <= 12 && int(t.left())+t.multiplier.spares(t.height) <= t.registers()
@@ -68,19 +78,22 @@ func (t byteTile) emit(set string) {
 	t.field(count, "depth")
 
 	t.label("group")
-	t.multiplier.group(t, x, func(word int) {
-		for c := range t.width() {
+	t.multiplier.group(t, x, func(word, r, c int) vec {
+		if r == 0 && c == 0 {
+			prefetch(word)
+		}
+		if r == 0 {
 			t.load(t.right(c), weights(c, blockScales+word*blockLine, 4))
 		}
-		prefetch(word)
+		return t.right(c)
 	})
-	for c := range t.width() {
-		t.loadHalves(t.right(c), weights(c, 0, 2))
-	}
 	eachRow(func(r int) {
 		scale, both := t.left(), t.left()+1
 		t.splat(scale, at(x, r*recordBytes+recordScale))
 		for c := range t.width() {
+			if r == 0 {
+				t.loadHalves(t.right(c), weights(c, 0, 2))
+			}
 			t.toFloat(t.sum(r, c))
 			t.apply(mul, both, scale, t.right(c))
 			t.accumulate(target(c), t.sum(r, c), both, t.left()+2)
@@ -107,6 +120,9 @@ func (t byteTile) findBlocks(spare word) []word {
 
 // prefetcher deals a group's prefetches evenly to its words, in kernel.streams streams.
 func (t byteTile) prefetcher() func(word int) {
+	if t.strips > prefetchStrips {
+		return func(int) {}
+	}
 	next, stride := t.newField("next"), t.newField("stride")
 	var gaps []word
 	for i := range unroll - 1 {

@@ -13,28 +13,29 @@ type pairs struct{ *x86 }
 
 func (pairs) spares(int) int { return 2 }
 
-func (m pairs) group(t byteTile, x word, loadWeights func(word int)) {
+func (m pairs) group(t byteTile, x word, weights func(word, r, c int) vec) {
 	left, product := t.left(), t.left()+1
 	aside := m.newWord()
 	for half := range 2 {
 		for word := half * halfWords; word < (half+1)*halfWords; word++ {
-			loadWeights(word)
 			for r := range t.height {
 				m.splat(left, at(x, r*recordBytes+4*word))
-				// A row is two vectors wide. The second product takes the place of left.
-				products := []vec{product, left}
 				if word%halfWords == 0 {
-					products = []vec{t.sum(r, 0), t.sum(r, 1)}
+					m.start(t, r, at(x, r*recordBytes+recordHalves+4*half), func(c int) vec { return weights(word, r, c) })
+					continue
 				}
-				for c, v := range products {
-					m.VPMADDUBSW(m.vec(left), m.vec(t.right(c)), m.vec(v))
-				}
-				if word%halfWords == 0 {
-					m.splat(left, at(x, r*recordBytes+recordHalves+4*half))
-					products = []vec{left, left}
-				}
-				for c, v := range products {
-					m.VPADDW(m.vec(v), m.vec(t.sum(r, c)), m.vec(t.sum(r, c)))
+				// Two products go before their sums. The last takes the place of left.
+				for c := 0; c < t.width(); c += 2 {
+					products := []vec{product, left}
+					if c+2 < t.width() {
+						products[1] = product + 1
+					}
+					for i, v := range products {
+						m.VPMADDUBSW(m.vec(left), m.vec(weights(word, r, c+i)), m.vec(v))
+					}
+					for i, v := range products {
+						m.VPADDW(m.vec(v), m.vec(t.sum(r, c+i)), m.vec(t.sum(r, c+i)))
+					}
 				}
 			}
 		}
@@ -53,21 +54,31 @@ func (m pairs) group(t byteTile, x word, loadWeights func(word int)) {
 	}
 }
 
+// start sets a row's sums to their first products, plus what takes off the offsets.
+func (m pairs) start(t byteTile, r int, correction addr, weights func(c int) vec) {
+	for c := range t.width() {
+		m.VPMADDUBSW(m.vec(t.left()), m.vec(weights(c)), m.vec(t.sum(r, c)))
+	}
+	m.splat(t.left(), correction)
+	for c := range t.width() {
+		m.VPADDW(m.vec(t.left()), m.vec(t.sum(r, c)), m.vec(t.sum(r, c)))
+	}
+}
+
 // vnni multiplies with VPDPBUSD, that of AVX-512 or that of AVX-VNNI.
 type vnni struct{ *x86 }
 
 func (vnni) spares(int) int { return 2 }
 
-func (m vnni) group(t byteTile, x word, loadWeights func(word int)) {
+func (m vnni) group(t byteTile, x word, weights func(word, r, c int) vec) {
 	for word := range strip {
-		loadWeights(word)
 		for r := range t.height {
 			m.splat(t.left(), at(x, r*recordBytes+4*word))
 			for c := range t.width() {
 				if word == 0 {
 					m.splat(t.sum(r, c), at(x, r*recordBytes+recordWhole))
 				}
-				m.dot(t.sum(r, c), t.right(c), t.left())
+				m.dot(t.sum(r, c), weights(word, r, c), t.left())
 			}
 		}
 	}
@@ -91,10 +102,9 @@ type sdot struct{ *neon }
 
 func (sdot) spares(height int) int { return max(height, 3) }
 
-func (m sdot) group(t byteTile, x word, loadWeights func(word int)) {
+func (m sdot) group(t byteTile, x word, weights func(word, r, c int) vec) {
 	t.eachSum(func(v vec, _ addr) { zero(m, v) }, nil)
 	for word := range strip {
-		loadWeights(word)
 		lane := uint32(word % 4)
 		for r := range t.height {
 			left := t.left() + vec(r)
@@ -102,7 +112,7 @@ func (m sdot) group(t byteTile, x word, loadWeights func(word int)) {
 				m.load(left, at(x, r*recordBytes+4*word))
 			}
 			for c := range t.width() {
-				m.binary(fmt.Sprintf("SDOT[%d]", lane), 0x4f80e000|lane&1<<21|lane>>1<<11, t.sum(r, c), t.right(c), left)
+				m.binary(fmt.Sprintf("SDOT[%d]", lane), 0x4f80e000|lane&1<<21|lane>>1<<11, t.sum(r, c), weights(word, r, c), left)
 			}
 		}
 	}
