@@ -64,18 +64,14 @@ func (b *batch) add(r *reading) {
 	case backend.Window:
 		queries := b.keptQueries(r, request.Positions)
 		for i := range queries {
-			queries[i].Oldest = request.Oldest
+			queries[i].Oldest = max(queries[i].Oldest, request.Oldest)
 			if request.Kind == backend.WeightedAttention {
 				queries[i].Weight = request.Weights[i]
 			}
 		}
 		b.launchWindow(r, int32(request.Kind), queries, nil, out)
 	case backend.Peaks:
-		queries := b.keptQueries(r, request.Positions)
-		for i := range queries {
-			queries[i].Oldest = r.cache.Oldest(queries[i].Position, b.config.Block(r.layer).Window)
-		}
-		b.launchWindow(r, kernel.Peaks, queries, request.Spans, out)
+		b.launchWindow(r, kernel.Peaks, b.keptQueries(r, request.Positions), request.Spans, out)
 	}
 }
 
@@ -129,8 +125,9 @@ func (b *batch) copyQueries(r *reading, count int, out cuda.Ptr) {
 // keptQueries lists the newest queries of a reading's layer, which have the given positions.
 func (b *batch) keptQueries(r *reading, positions []int32) []kernel.Query {
 	queries, first := make([]kernel.Query, len(positions)), sheetOf(r.cache).seen-len(positions)
+	window := b.config.Block(r.layer).Window
 	for i, position := range positions {
-		queries[i] = kernel.Query{Heads: b.query(r.cache, r.layer, first+i), Position: position, Weight: 1}
+		queries[i] = kernel.Query{Heads: b.query(r.cache, r.layer, first+i), Position: position, Oldest: r.cache.Oldest(position, window), Weight: 1}
 	}
 	return queries
 }
