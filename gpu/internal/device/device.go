@@ -66,7 +66,8 @@ const revision = 2
 
 // Supports implements backend.Supporter.
 func (d *Device) Supports() backend.Features {
-	return backend.FeatureRotations | backend.FeatureWindows | backend.FeatureScales | backend.FeatureGELU | backend.FeatureOutNorms
+	return backend.FeatureRotations | backend.FeatureWindows | backend.FeatureScales | backend.FeatureGELU | backend.FeatureOutNorms |
+		backend.FeatureFP8
 }
 
 // Load implements backend.Backend.

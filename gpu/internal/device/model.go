@@ -19,7 +19,7 @@ type model struct {
 
 	weights weights
 	work    workspace
-	pages   [backend.Q4 + 1]pagePool
+	pages   [backend.FP8 + 1]pagePool
 	patches patcher
 	// moves wait here, so that those of all lanes take one launch.
 	moves  []kernel.Move

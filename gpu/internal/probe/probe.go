@@ -49,10 +49,11 @@ func Traces(b backend.Backend, w *backend.Weights, scripts ...Script) (traces []
 // Tolerance is the error that rounding explains. In a narrow cache, a value near the
 // middle of two codes may go either way.
 func (s Script) Tolerance() float64 {
+	tolerances := [...]float64{backend.F32: 3e-2, backend.F16: 3e-2, backend.Q8: 4e-2, backend.Q4: 2e-1, backend.FP8: 1e-1}
 	if s.Exact {
-		return [...]float64{backend.F32: 2e-5, backend.F16: 5e-4, backend.Q8: 5e-3, backend.Q4: 4e-2}[max(s.Type, s.Narrow)]
+		tolerances = [...]float64{backend.F32: 2e-5, backend.F16: 5e-4, backend.Q8: 5e-3, backend.Q4: 4e-2, backend.FP8: 2e-2}
 	}
-	return [...]float64{backend.F32: 3e-2, backend.F16: 3e-2, backend.Q8: 4e-2, backend.Q4: 2e-1}[max(s.Type, s.Narrow)]
+	return max(tolerances[s.Type], tolerances[s.Narrow])
 }
 
 // Near reports a series whose distance from want's, relative to the length of that

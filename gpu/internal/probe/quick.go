@@ -21,16 +21,20 @@ type Variant struct {
 // Quick compares the kernels of a variant, at sizes at which their loops go round as
 // they do for a real model. Each size is large in one model only, which keeps it quick.
 func Quick(tested, trusted backend.Backend, v Variant) error {
+	// Groups of 7 over three splits, in both modes and all cache types.
+	scripts := []Script{
+		{Type: backend.F16, Narrow: backend.Q8, Prompt: 259},
+		{Type: backend.F32, Narrow: backend.F32, Exact: true, Prompt: 18},
+		{Type: backend.F32, Narrow: backend.Q4, Exact: true, Prompt: 9},
+	}
+	if backend.Supported(trusted)&backend.FeatureFP8 != 0 {
+		scripts = append(scripts, Script{Type: backend.FP8, Narrow: backend.FP8, Prompt: 9})
+	}
 	if v.Q8 {
 		trusted, v.DType = Rounding{trusted}, backend.Float32
 	}
-	// Groups of 7 over three splits, in both modes and all cache types.
 	attention := v.shape(backend.Config{Layers: 1, Hidden: 40, FFN: 56, Vocab: 131, Heads: 7, KVHeads: 1, HeadSize: v.HeadSize})
-	err := Compare(tested, trusted, attention.Weights(),
-		Script{Type: backend.F16, Narrow: backend.Q8, Prompt: 259},
-		Script{Type: backend.F32, Narrow: backend.F32, Exact: true, Prompt: 18},
-		Script{Type: backend.F32, Narrow: backend.Q4, Exact: true, Prompt: 9})
-	if err != nil {
+	if err := Compare(tested, trusted, attention.Weights(), scripts...); err != nil {
 		return err
 	}
 	// A depth that all warps share, unevenly, and that the tiled product takes in slices.

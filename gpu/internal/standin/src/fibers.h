@@ -77,10 +77,15 @@ static Lane lanes[MAX_THREADS];
 static const std::function<void()> *body;
 static uint64_t block_serial;
 static int fault;
+// The threads of a warp run in turn, in this direction, up to the last.
+static unsigned direction, last_thread;
 
 static void give_way(Stop stop) {
-    stops[thread_index.x] = stop;
-    standin_switch(&contexts[thread_index.x], &scheduler);
+    unsigned thread = thread_index.x;
+    stops[thread] = stop;
+    if (thread == last_thread || fault) return standin_switch(&contexts[thread], &scheduler);
+    thread_index.x += direction;
+    standin_switch(&contexts[thread], &contexts[thread_index.x]);
 }
 
 static void fail(int code) {
@@ -112,11 +117,10 @@ static bool agree(unsigned first, unsigned count) {
 
 // A warp runs on alone until the block's next barrier, so a missing one shows.
 static void run_warp(unsigned first, bool backwards) {
+    direction = backwards ? -1 : 1, last_thread = backwards ? first : first + 31;
     for (;;) {
-        for (unsigned i = 0; i < 32 && !fault; i++) {
-            thread_index.x = first + (backwards ? 31 - i : i);
-            standin_switch(&scheduler, &contexts[thread_index.x]);
-        }
+        thread_index.x = backwards ? first + 31 : first;
+        standin_switch(&scheduler, &contexts[thread_index.x]);
         if (fault || !agree(first, 32) || stops[first].kind != Stop::WARP) return;
         stops[first].exchange(lanes + first);
     }
