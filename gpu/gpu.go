@@ -115,6 +115,9 @@ func Open(ordinal int, trusted backend.Backend) (backend.Backend, error) {
 	return c, nil
 }
 
+// CheckModel says why no card could run a model of some shape, if none could. It needs no card.
+func CheckModel(c backend.Config) error { return device.CheckShape(c) }
+
 // checked is a back end that uses no variant before it has passed the quick check.
 type checked struct {
 	device  *device.Device

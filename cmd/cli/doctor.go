@@ -20,16 +20,27 @@ import (
 func init() { subcommands = append(subcommands, newDoctorCommand) }
 
 func newDoctorCommand() *cobra.Command {
-	return &cobra.Command{
+	var model string
+	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Report on the CPU, the GPUs and the model cache",
+		Short: "Report on the CPU, the GPUs and the model cache, or on one model",
 		Long: "Reports the CPU's features, the model cache, the NVIDIA driver and its cards, and explains why a\n" +
 			"GPU cannot be used. Each card runs a tiny model, and must agree with the CPU.\n\n" +
-			"Having no GPU is not a failure. A card that cannot be used gives exit status 1.",
-		Example: "  kvlab doctor\n  KVLAB_CUDA_DEBUG=1 kvlab doctor    # name the kernel that fails",
+			"Having no GPU is not a failure. A card that cannot be used gives exit status 1.\n\n" +
+			"With --model it says instead, from the config alone, whether that model runs and what memory it\n" +
+			"needs. One that does not run gives exit status 2.",
+		Example: "  kvlab doctor\n  kvlab doctor --model HuggingFaceTB/SmolLM3-3B\n  KVLAB_CUDA_DEBUG=1 kvlab doctor    # name the kernel that fails",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return doctor{cmd.OutOrStdout()}.examine() },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			d := doctor{cmd.OutOrStdout()}
+			if model != "" {
+				return d.examineModel(cmd, model)
+			}
+			return d.examine()
+		},
 	}
+	cmd.Flags().StringVar(&model, "model", "", "a hub id or a folder to report on; only its config.json is downloaded")
+	return cmd
 }
 
 type doctor struct{ out io.Writer }

@@ -50,10 +50,25 @@ func invent(seed uint64, steps int) history {
 			trace.Lost = append(trace.Lost, float32(random.IntN(256))/256)
 		}
 		s := experiment.Step{Step: step, Lanes: []experiment.LaneStep{{Position: length}}, Trace: &experiment.Trace{Lanes: []experiment.LaneTrace{trace}}}
-		recorder.Add(s)
+		recorder.Add(partlyExpired(s))
 		h.steps, h.held = append(h.steps, s), append(h.held, held)
 	}
 	return h
+}
+
+// partlyExpired has some of every third step's entries leave through a window, which the views show alike.
+func partlyExpired(s experiment.Step) experiment.Step {
+	if s.Step%3 != 1 {
+		return s
+	}
+	trace := s.Trace.Lanes[0]
+	all := trace.Evicted
+	trace.Evicted, trace.Expired = nil, nil
+	for _, gone := range all {
+		trace.Expired, trace.Evicted = append(trace.Expired, gone[:len(gone)/2]), append(trace.Evicted, gone[len(gone)/2:])
+	}
+	s.Trace = &experiment.Trace{Lanes: []experiment.LaneTrace{trace}, Attention: s.Trace.Attention}
+	return s
 }
 
 func (h history) share(step, position, layer, head int) float64 {

@@ -327,3 +327,16 @@ func TestAnAdapterOnTheHubIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestConfigCanBeFetchedAlone(t *testing.T) {
+	h := newHub(t, "llama")
+	dir, err := ResolveConfig(t.Context(), testModel, nil)
+	if files, _ := os.ReadDir(dir); err != nil || len(files) != 1 || files[0].Name() != "config.json" || Local(testModel) {
+		t.Fatalf("got %v, %v; local: %t", files, err, Local(testModel))
+	}
+	h.reset(nil)
+	if again, err := ResolveConfig(t.Context(), testModel, nil); again != dir || len(h.reset(nil)) > 0 {
+		t.Errorf("a second call made requests, or gave %q, %v", again, err)
+	}
+	h.wantModel(t)
+}

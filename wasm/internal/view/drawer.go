@@ -93,13 +93,17 @@ func (r *results) life(at replay.Cursor) ui.Part {
 	for _, lane := range r.run.Shown() {
 		fates = append(fates, r.fate(lane, at))
 	}
-	return ui.Group{note("Position %s, %s.", look.Count(at.Position), where), r.lifeCharts(at), el("h3", text("When it was evicted")), fates}
+	heading := "When it was evicted"
+	if r.run.Plan.Windows != nil {
+		heading = "When it was evicted, or left a window"
+	}
+	return ui.Group{note("Position %s, %s.", look.Count(at.Position), where), r.lifeCharts(at), el("h3", text(heading)), fates}
 }
 
 func (r *results) fate(lane *replay.Lane, at replay.Cursor) *ui.Node {
 	name := "departures " + strconv.Itoa(lane.Index)
 	head := ui.Group{ui.Key(name), el("div.lane-name", r.laneName(lane))}
-	if r.run.Counts(lane, len(r.run.Series)-1).Evicted == 0 {
+	if r.run.Counts(lane, len(r.run.Series)-1).Evicted == 0 && r.run.Plan.Windows == nil {
 		return el("div.fate", head, note("Never: this lane evicted nothing."))
 	}
 	tile, problem := r.run.Departures(lane)
@@ -117,7 +121,7 @@ func (r *results) fate(lane *replay.Lane, at replay.Cursor) *ui.Node {
 	}
 	plan := r.run.Plan
 	c := r.grid(canvas{name: name, kind: "departures", source: tile, Map: heat.Map{
-		Title: lane.Label, Scale: heat.Steps("step of eviction", len(r.run.Series)-1),
+		Title: lane.Label, Scale: heat.Steps("step at which it left", len(r.run.Series)-1),
 		Tile: heat.Transpose(&protocol.Tile{Width: plan.KVHeads, Height: plan.Layers, X1: plan.KVHeads, Y1: plan.Layers, Values: tile.Values}),
 	}})
 	if len(left) == len(tile.Values) && first == last {
@@ -173,7 +177,7 @@ func (r *results) lifeCharts(at replay.Cursor) ui.Part {
 	}
 	return ui.Group{
 		r.plot(plot{name: "token-attention", title: "Its attention", data: v, overSteps: true,
-			caption: "Over " + r.headWords() + ", as a mean of those that hold it. Markers show where heads evict it.",
+			caption: "Over " + r.headWords() + ", as a mean of those that hold it. Markers show where it leaves heads.",
 			build:   over(attention, func(w *experiment.Watched) (float32, bool) { return w.Attention, true })}),
 		r.plot(plot{name: "token-score", title: "Its score", data: v, overSteps: true,
 			caption: "At the steps when a policy scored it. Scales differ, so this is the share of a head's entries that score lower.",

@@ -101,6 +101,9 @@ func (r *results) key(s heat.Scale) *ui.Node {
 		swatch, label := el("span.swatch", style("background:%s", s.Colour(r.theme(), v))), s.Format(v)
 		if v == 0 && s.Hatch {
 			swatch, label = el("span.swatch.hatched"), "evicted"
+			if r.run.Plan.Windows != nil {
+				label = "evicted, or past a window"
+			}
 		}
 		items = append(items, el("span", swatch, text(label)))
 	}
@@ -161,7 +164,7 @@ func (r *results) retention() *ui.Node {
 		canvases, cards = append(canvases, c), append(cards, el("div.lane", ui.Key(c.name), el("div.lane-name", r.laneName(lane)), r.canvas(c)))
 	}
 	return r.mapFigure(figure{name: "retention", title: "Retention", caption: fmt.Sprintf(
-		"Which positions each lane holds after each step, over %s. Where a pixel covers several, it shows the best kept. Drag to zoom.", r.headWords())},
+		"Which positions each lane holds after each step, over %s. Where a pixel covers several, it shows the best kept. Drag to zoom.%s", r.headWords(), r.windowWords())},
 		canvases, 200, el("div.lanes", lanesAcross(len(cards)), cards), r.key(heat.Held(look.Style{Series: look.Ink})))
 }
 

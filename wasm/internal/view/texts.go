@@ -127,8 +127,19 @@ func (r *results) texts() *ui.Node {
 	if run.Plan.QuestionAt > 0 {
 		caption += " The question was hidden until eviction had run."
 	}
+	caption += r.windowWords()
 	return r.figure(figure{name: "texts", title: "What each lane writes, and what it still holds", caption: caption, svg: r.textsSVG, data: r.textsData},
 		el("div.lanes", lanesAcross(len(shown)), ui.If(slices.ContainsFunc(shown, hasLongLabel), ui.Class("long-labels")), cards))
+}
+
+// windowWords is the sentence that a caption needs if some layers have a sliding window.
+func (r *results) windowWords() string {
+	windows := slices.DeleteFunc(slices.Clone(r.run.Plan.Windows), func(w int) bool { return w == 0 })
+	if len(windows) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" In %s of its %s this model sees only the last %s positions. Older entries leave those layers in every lane, which is no eviction.",
+		look.Count(len(windows)), look.Plural(r.run.Plan.Layers, "layer", "layers"), look.Count(slices.Max(windows)))
 }
 
 // hasLongLabel reports whether a lane's name leaves no room beside it.
@@ -176,6 +187,8 @@ func (r *results) holdWords(lane *replay.Lane, step int) string {
 	s, end := r.run.Counts(lane, step), r.run.Counts(lane, len(r.run.Series)-1)
 	size := look.Bytes(float64(s.Bytes))
 	switch {
+	case end.Evicted == 0 && lane.Budget == 0 && r.run.Plan.Windows != nil:
+		return "Keeps all that the model can see · " + size
 	case end.Evicted == 0 && lane.Budget == 0:
 		return "Keeps everything · " + size
 	case end.Evicted == 0 && r.run.Result != nil:
