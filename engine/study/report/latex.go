@@ -22,7 +22,7 @@ func WriteLaTeX(w io.Writer, sections []Section) error {
 	var out strings.Builder
 	for _, s := range sections {
 		layout := s.fit()
-		rows := s.cells(words.OneLine)
+		rows := s.cells(typesettable)
 		caption := latex(strings.Join(append([]string{s.Title + "."}, s.Notes...), " "))
 		for part := range slices.Chunk(rows[1:], max(1, latexRows/layout.lines)) {
 			fmt.Fprintf(&out, "\\begin{table}[htbp]\n\\centering\n\\caption{%s}\n\\medskip\n%s\n\\setlength{\\tabcolsep}{%gpt}\n",
@@ -64,7 +64,7 @@ type latexLayout struct {
 
 func (s Section) fit() latexLayout {
 	widths, total := make([]float64, len(s.Columns)), 0.0
-	for _, cells := range s.cells(words.OneLine) {
+	for _, cells := range s.cells(typesettable) {
 		for i, cell := range cells {
 			widths[i] = max(widths[i], ems(cell))
 		}
@@ -110,8 +110,6 @@ func widestAllowed(widths []float64, room float64) float64 {
 func ems(text string) (width float64) {
 	for _, r := range text {
 		switch {
-		case r >= utf8.RuneSelf && latexSigns[r] == "":
-			width += ems(fmt.Sprintf("[%U]", r))
 		case strings.ContainsRune("MW…", r):
 			width++
 		case strings.ContainsRune("m%#", r):
@@ -165,10 +163,23 @@ var latexSigns = map[rune]string{
 	'ä': `\"a`, 'ö': `\"o`, 'ü': `\"u`, 'Ä': `\"A`, 'Ö': `\"O`, 'Ü': `\"U`, 'ß': `\ss{}`, 'é': `\'e`, 'è': "\\`e", 'à': "\\`a", 'ñ': `\~n`, 'ç': `\c{c}`,
 }
 
-// latex escapes text. A character that plain LaTeX may lack is given by its code point.
+// typesettable gives each character that plain LaTeX may lack by its code point.
+func typesettable(text string) string {
+	var out strings.Builder
+	for _, r := range words.OneLine(text) {
+		if r < utf8.RuneSelf || latexSigns[r] != "" {
+			out.WriteRune(r)
+		} else {
+			fmt.Fprintf(&out, "[%U]", r)
+		}
+	}
+	return out.String()
+}
+
+// latex escapes text.
 func latex(text string) string {
 	var out strings.Builder
-	runes := []rune(words.OneLine(text))
+	runes := []rune(typesettable(text))
 	for i, r := range runes {
 		minus := r == '-' && (i == 0 || runes[i-1] == ' ') && i+1 < len(runes) && runes[i+1] >= '0' && runes[i+1] <= '9'
 		switch {
@@ -176,8 +187,6 @@ func latex(text string) string {
 			out.WriteString(latexSigns['−'])
 		case latexSigns[r] != "":
 			out.WriteString(latexSigns[r])
-		case r >= utf8.RuneSelf:
-			fmt.Fprintf(&out, "{[}%U]", r)
 		default:
 			out.WriteRune(r)
 		}
