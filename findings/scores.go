@@ -121,9 +121,11 @@ func (s scores) Bytes(arm, kind string) (string, error) {
 }
 
 func (s scores) pair(arm, against, column string) (a, b []float64, err error) {
-	if a, err = s.column(arm, column); err == nil {
-		b, err = s.column(against, column)
+	a, err = s.column(arm, column)
+	if err != nil {
+		return nil, nil, err
 	}
+	b, err = s.column(against, column)
 	return a, b, err
 }
 

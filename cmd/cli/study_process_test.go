@@ -85,7 +85,8 @@ func (p *studyProcess) awaitOutput(t testing.TB, text string) {
 
 func (p *studyProcess) awaitExit(t testing.TB, status int) {
 	t.Helper()
-	if p.await(t, func() bool { return false }); p.ProcessState.ExitCode() != status {
+	p.await(t, func() bool { return false })
+	if p.ProcessState.ExitCode() != status {
 		t.Fatalf("%v: %v, not status %d:\n%s", p.Args, p.ProcessState, status, p.output())
 	}
 }
@@ -109,7 +110,8 @@ func TestStudySurvivesBeingKilled(t *testing.T) {
 		target := before + random.IntN(12)
 		p.await(t, func() bool { return savedItems(out) >= target })
 		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
-		if p.kill(); p.ProcessState.ExitCode() > 0 || savedItems(out) < target && target <= items {
+		p.kill()
+		if p.ProcessState.ExitCode() > 0 || savedItems(out) < target && target <= items {
 			t.Fatalf("%v with %d items saved:\n%s", p.ProcessState, savedItems(out), p.output())
 		}
 		if savedItems(out) < items {
@@ -154,7 +156,8 @@ func TestStudyOnThreeWorkersWithOneKilledAndTheCoordinatorRestarted(t *testing.T
 	coordinator.await(t, func() bool { return savedItems(out) >= joined+20 })
 	workers[0].kill()
 	coordinator.await(t, func() bool { return savedItems(out) >= joined+50 })
-	if coordinator.kill(); savedItems(out) >= items {
+	coordinator.kill()
+	if savedItems(out) >= items {
 		t.Fatal("the study ended before anything could go wrong")
 	}
 

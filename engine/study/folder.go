@@ -104,7 +104,8 @@ func (f *Folder) scan() error {
 		return err
 	}
 	for f.end = int64(len(line)); ; f.end += int64(len(line)) {
-		if line, err = r.ReadBytes('\n'); errors.Is(err, io.EOF) {
+		line, err = r.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
 			return f.file.Truncate(f.end)
 		} else if err != nil {
 			return err

@@ -39,7 +39,8 @@ func TestTheLogFormatStays(t *testing.T) {
 	f := openFolder(t, dir)
 	must(t, errors.Join(f.Append("a", []byte("1")), f.Append("b", []byte(`"<"`)), f.Append("a", []byte("[2,\n3]"))))
 	got, err := os.ReadFile(filepath.Join(dir, logName))
-	if must(t, err); string(got) != firstLog {
+	must(t, err)
+	if string(got) != firstLog {
 		t.Errorf("the log is:\n%s", got)
 	}
 }
@@ -101,13 +102,15 @@ func TestShardsMergeToTheWholeStudy(t *testing.T) {
 		f.run(study, Options{Shard: shard, Shards: 3})
 		must(t, errors.Join(folder.Close(), merged.Merge(dir)))
 		size := merged.end
-		if must(t, merged.Merge(dir)); merged.end != size {
+		must(t, merged.Merge(dir))
+		if merged.end != size {
 			t.Error("merging twice added lines")
 		}
 	}
 	f.store = merged
 	r, err := f.open(study).Report(t.Context(), merged)
-	if must(t, err); f.outputs(study, r) != want {
+	must(t, err)
+	if f.outputs(study, r) != want {
 		t.Errorf("merged:\n%s\nwhole:\n%s", f.outputs(study, r), want)
 	}
 

@@ -119,7 +119,8 @@ func TestOverlongInputIsRefusedOrCutAndCounted(t *testing.T) {
 	f.write("items.csv", "id,prompt,answer\nshort,Hello,a\nlong,"+strings.Repeat("word ", 7000)+"end,a\n")
 	var lanes atomic.Int64
 	_, err := f.open("tasks: [items.csv]").Run(t.Context(), f.model, f.store, f.counting(&lanes))
-	if contains(t, fmt.Sprint(err), "items/long", "35022", "32768", "truncate: N"); !experiment.IsInvalid(err) || lanes.Load() != 0 {
+	contains(t, fmt.Sprint(err), "items/long", "35022", "32768", "truncate: N")
+	if !experiment.IsInvalid(err) || lanes.Load() != 0 {
 		t.Errorf("%d lanes ran before %v", lanes.Load(), err)
 	}
 	r := f.run("tasks: [{file: items.csv, truncate: 100}]", Options{})

@@ -44,7 +44,8 @@ func TestAReleasedFolderReportsAndResumes(t *testing.T) {
 		t.Skipf("the folder was computed with %s, so it cannot resume with %s", r.Engine.Numerics, f.model.Numerics())
 	}
 	var lanes atomic.Int64
-	if f.run(strings.Replace(study, "[64, 4]", "[64, 32, 4]", 1), f.counting(&lanes)); lanes.Load() != 24 {
+	f.run(strings.Replace(study, "[64, 4]", "[64, 32, 4]", 1), f.counting(&lanes))
+	if lanes.Load() != 24 {
 		t.Errorf("one more arm on 24 items ran %d lanes", lanes.Load())
 	}
 }

@@ -60,7 +60,8 @@ func TestOnlyWhatIsNewIsComputed(t *testing.T) {
 	} {
 		var lanes atomic.Int64
 		f.items(step.items, step.answer)
-		if r = f.run(step.text, f.counting(&lanes)); int(lanes.Load()) != step.lanes {
+		r = f.run(step.text, f.counting(&lanes))
+		if int(lanes.Load()) != step.lanes {
 			t.Errorf("%s: %d lanes ran, not %d", step.name, lanes.Load(), step.lanes)
 		}
 	}
@@ -177,7 +178,8 @@ func TestTheIDCoversLimitsAndData(t *testing.T) {
 	}
 	ids := []string{id, f.open("limits: {risk: 0.1}").ID(), f.open("limits: {peak_bytes: 1MiB}").ID(), f.open("improve: peak_bytes").ID()}
 	f.items(3, "no")
-	if ids = append(ids, f.open("").ID()); len(slices.Compact(slices.Sorted(slices.Values(ids)))) != len(ids) {
+	ids = append(ids, f.open("").ID())
+	if len(slices.Compact(slices.Sorted(slices.Values(ids)))) != len(ids) {
 		t.Errorf("different studies share an id: %v", ids)
 	}
 }

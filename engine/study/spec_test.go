@@ -81,7 +81,8 @@ func TestEveryFileGoesThroughOpen(t *testing.T) {
 		spec, err := Parse([]byte(text))
 		must(t, err)
 		_, err = Open(t.Context(), spec, Env{Open: func(path string) (*os.File, error) { return nil, errors.New("refused " + path) }})
-		if contains(t, fmt.Sprint(err), "refused "+want); !slices.Equal(spec.Files(), []string{want}) {
+		contains(t, fmt.Sprint(err), "refused "+want)
+		if !slices.Equal(spec.Files(), []string{want}) {
 			t.Errorf("the files are %v", spec.Files())
 		}
 	}
@@ -125,7 +126,8 @@ func FuzzParse(f *testing.F) {
 		data, err := json.Marshal(spec)
 		must(t, err)
 		again, err := Parse(data)
-		if must(t, err); digest(again) != digest(spec) {
+		must(t, err)
+		if digest(again) != digest(spec) {
 			t.Fatalf("%s does not read back", data)
 		}
 	})

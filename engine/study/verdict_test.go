@@ -96,7 +96,8 @@ func TestOnlyCalibrationItemsCertify(t *testing.T) {
 		o := scripted(func(item int, lane string, o *output) {
 			calibration := split.of(strconv.Itoa(item)) == splitCalibration
 			if lane == "h2o budget=50%" && !calibration || lane == "h2o budget=25%" && calibration && spoiled < 5 {
-				if o.Replies = says("no"); calibration {
+				o.Replies = says("no")
+				if calibration {
 					spoiled++
 				}
 			}

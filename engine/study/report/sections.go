@@ -190,7 +190,11 @@ func (r *Report) taskSection(t *TaskReport) Section {
 			s.row(i, append(cells, words.Points(a.Difference.Mean.Mean), words.PValue(a.Difference.Corrected), strconv.Itoa(a.Harmed))...)
 		}
 	}
-	s.note("%s, %s by the scorer %s. The question was %s.", words.Plural(t.Items, "item"), t.Measure, t.Scorer, t.Question())
+	about := fmt.Sprintf("%s, %s by the scorer %s.", words.Plural(t.Items, "item"), t.Measure, t.Scorer)
+	if t.Loss == nil || t.QuestionHidden > 0 {
+		about += " The question was " + t.Question() + "."
+	}
+	s.note("%s", about)
 	if c := t.Recurrence; c != nil {
 		s.note("In the full cache %s of entries (%s) draw 90%% of the attention, and %s (%s) come back after lying idle. "+
 			"That suggests a window of %.0f for lazy.", words.Percent(c.HeavyShare.Mean), c.HeavyShare.interval(),
@@ -223,10 +227,13 @@ func (r *Report) replySection() Section {
 		s.Columns = s.Columns[:len(s.Columns)-1]
 	}
 	for i, a := range r.Arms {
-		cutOff := cmp.Or(a.CutOffShare, float64(a.CutOff)/float64(r.Items)) // a stored report may have only the count
+		cutOff, loops := words.Percent(a.CutOffShare), words.Percent(a.LoopShare)
+		if r.DataDigest == "" { // a stored report of the first kind has only the count of items cut off
+			cutOff, loops = words.Percent(float64(a.CutOff)/float64(r.Items)), ""
+		}
 		cells := []string{
 			a.Label, fmt.Sprintf("%.1f", a.MeanTokens), words.Percent(a.MeanTokens / max(1, r.Arms[0].MeanTokens)),
-			words.Percent(cutOff), words.Percent(a.LoopShare), fmt.Sprintf("%.1f", a.MeanThinking),
+			cutOff, loops, fmt.Sprintf("%.1f", a.MeanThinking),
 		}
 		s.row(i, cells[:len(s.Columns)]...)
 	}
