@@ -65,6 +65,7 @@ func partlyExpired(s experiment.Step) experiment.Step {
 	all := trace.Evicted
 	trace.Evicted, trace.Expired = nil, nil
 	for _, gone := range all {
+		slices.Sort(gone)
 		trace.Expired, trace.Evicted = append(trace.Expired, gone[:len(gone)/2]), append(trace.Evicted, gone[len(gone)/2:])
 	}
 	s.Trace = &experiment.Trace{Lanes: []experiment.LaneTrace{trace}, Attention: s.Trace.Attention}
