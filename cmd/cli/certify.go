@@ -9,6 +9,7 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/engine/policy"
 	"kvlab/engine/study/report"
 	"kvlab/internal/eval/advice"
 )
@@ -153,6 +154,9 @@ func (o certifyOptions) writeCertificate(scores *certify.Scores, result *certify
 	spec.Prompt = "any"
 	if err := engine.Check(spec); err != nil {
 		return nil, fmt.Errorf("the certified arm %.60q is no policy that kvlab can run; check --policy: %w", result.Certified.Arm, err)
+	}
+	if c.Policy, err = policy.Attach(c.Policy, os.ReadFile); err != nil {
+		return nil, err
 	}
 	data, err := c.Encode()
 	if err != nil {

@@ -18,6 +18,9 @@ func TestStudyProcess(t *testing.T) {
 	if os.Getenv("KVLAB_TEST_PROCESS") == "" {
 		t.Skip("runs only as a child of other tests")
 	}
+	if os.Getenv("KVLAB_TEST_OUTSIDE") != "" {
+		outsideMain()
+	}
 	os.Exit(execute(t.Context(), flag.Args(), os.Stdin, os.Stdout, os.Stderr))
 }
 

@@ -127,7 +127,7 @@ func workFor(ctx context.Context, w *cluster.Worker, m *engine.Model, slots int)
 		result, err := study.Work(ctx, m, job)
 		if err == nil {
 			done.Add(1)
-		} else if errors.Is(err, backend.ErrLost) {
+		} else if errors.Is(err, backend.ErrLost) || errors.Is(err, study.ErrOtherProgram) {
 			stop(err) // which hands the items back, where it would else fail all that are queued
 		}
 		return result, err

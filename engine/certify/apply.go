@@ -18,6 +18,7 @@ const entryName = "certificate"
 // certifies. A spec without a model or max_tokens takes the certificate's; another
 // model is refused. Where other settings differ from the calibration's, the lane's
 // label names them, and does not call it certified.
+// Every policy then carries the files that it names, as after policy.Attach.
 func Apply(spec experiment.Spec, read func(path string) ([]byte, error)) (experiment.Spec, error) {
 	spec.Policies = slices.Clone(spec.Policies)
 	certificates := map[int]*Certificate{}
@@ -36,7 +37,7 @@ func Apply(spec experiment.Spec, read func(path string) ([]byte, error)) (experi
 	for i, c := range certificates {
 		spec.Policies[i] = c.Policy.With("label", c.label(spec.Policies[i], c.Changes(spec)))
 	}
-	return spec, nil
+	return spec, attachFiles(spec.Policies, read)
 }
 
 func readEntry(entry experiment.Policy, model string, read func(path string) ([]byte, error)) (*Certificate, error) {

@@ -42,6 +42,12 @@ func Attach(p experiment.Policy, read func(name string) ([]byte, error)) (experi
 	return p.With(filesOption, carried), nil
 }
 
+// Unread lists the files that a policy names, and that Attach would have to read.
+func Unread(p experiment.Policy) []string {
+	carried, _ := p.Options[filesOption].(map[string]any)
+	return slices.DeleteFunc(Files(p), func(name string) bool { return carried[name] != nil })
+}
+
 // Detach takes off a policy what Attach put on it, and returns a function that reads from that.
 func Detach(p experiment.Policy) (experiment.Policy, func(name string) ([]byte, error)) {
 	carried, _ := p.Options[filesOption].(map[string]any)

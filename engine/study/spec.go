@@ -7,6 +7,7 @@ import (
 
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/engine/policy"
 	"kvlab/engine/internal/task"
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
@@ -157,7 +158,7 @@ func (s Spec) Validate() error {
 		return err
 	}
 	// A certificate's policy is known only once its file is read.
-	if len(s.Files()) > len(s.taskFiles()) {
+	if slices.ContainsFunc(s.Policies, func(p experiment.Policy) bool { return p.Options["certificate"] != nil }) {
 		return nil
 	}
 	_, _, err := s.plan(s.Noise)
@@ -233,6 +234,7 @@ func (s Spec) Files() []string {
 		if path, ok := p.Options["certificate"].(string); ok {
 			files = append(files, path)
 		}
+		files = append(files, policy.Unread(p)...)
 	}
 	return files
 }

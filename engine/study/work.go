@@ -26,9 +26,12 @@ type jobLane struct {
 	Reseed bool              `json:"reseed,omitempty"`
 }
 
+// ErrOtherProgram means that a worker lacks a policy that the study's program has.
+var ErrOtherProgram = errors.New("a worker must run the same program as its study")
+
 // Work computes a job that Options.Remote was given, and returns what Remote
 // should return. It refuses a model with other weights or numerics than the study's.
-// After backend.ErrLost the job should go to another machine.
+// After backend.ErrLost or ErrOtherProgram the job should go to another machine.
 func Work(ctx context.Context, m *engine.Model, data []byte) ([]byte, error) {
 	var j job
 	if err := json.Unmarshal(data, &j); err != nil {
@@ -40,6 +43,14 @@ func Work(ctx context.Context, m *engine.Model, data []byte) ([]byte, error) {
 	}
 	if err := admit(j.Engine, here); err != nil {
 		return nil, err
+	}
+	// The study has checked its policies, so one that is refused here is not built into this program.
+	for _, lane := range j.Lanes {
+		spec := j.Spec
+		spec.Policies = []experiment.Policy{lane.Policy}
+		if err := engine.Check(spec); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrOtherProgram, err)
+		}
 	}
 	r, err := j.run(ctx, m, nil)
 	if err != nil {

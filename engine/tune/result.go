@@ -87,7 +87,7 @@ func (t *tuner) conclude(ctx context.Context, best *candidate, others []*candida
 		r.Others = append(r.Others, c.outcome(judged[0]))
 	}
 	r.Candidates = t.ranking()
-	r.Notes = append(t.study.Notes(), t.notes(r, best)...)
+	r.Notes = slices.Concat(t.study.Notes(), t.templateNotes, t.notes(r, best))
 	for _, c := range others {
 		if c.dropped != "" {
 			r.Notes = append(r.Notes, fmt.Sprintf("%s runs at its own budget, not at equal bytes: %s", c.label, c.dropped))

@@ -58,6 +58,8 @@ type tuner struct {
 	// items choose the winner, and heldOut only judge it.
 	items, heldOut []experiment.Spec
 	start          *candidate
+	// templateNotes tell what the chat template made of the items.
+	templateNotes []string
 	// pool has every point tried, the start first.
 	pool []*candidate
 }
@@ -111,18 +113,24 @@ func open(ctx context.Context, spec Spec, env study.Env, m *engine.Model) (*tune
 	}
 	searched := len(items) - len(items)/3
 	t.items, t.heldOut = items[:searched], items[searched:]
-	return t, t.putLongestFirst()
+	return t, t.surveyItems()
 }
 
-// putLongestFirst checks that all items can run. Budgets are fitted on the first, where they should bind.
-func (t *tuner) putLongestFirst() error {
+// surveyItems checks that all items can run, and puts the longest first: budgets are fitted on it, and should bind there.
+func (t *tuner) surveyItems() error {
 	longest, most := 0, 0
 	for i, item := range slices.Concat(t.items, t.heldOut) {
 		job, err := t.model.Prepare(item)
 		if err != nil {
 			return fmt.Errorf("a tuning item cannot run: %w", err)
 		}
-		if length := len(job.Plan().Prompt); length > most && i < len(t.items) {
+		plan := job.Plan()
+		for _, note := range plan.Notes {
+			if !slices.Contains(t.templateNotes, note) {
+				t.templateNotes = append(t.templateNotes, note)
+			}
+		}
+		if length := len(plan.Prompt); length > most && i < len(t.items) {
 			longest, most = i, length
 		}
 	}
