@@ -236,3 +236,23 @@ func TestWaitingMovesOutliveAFailedLaunch(t *testing.T) {
 	other.Release()
 	sameBits(t, "logits", r.step(got)[0], logits)
 }
+
+// One cache moves an entry out of a shared page and leaves the page to another, which overwrites that entry.
+func TestMovesKeepTheirOrderAcrossCaches(t *testing.T) {
+	r := load(t, card(t), shape(16, 1, backend.BFloat16))
+	keys := func(l *probe.Lane, slot int) []float32 {
+		all := make([]float32, 16*len(l.Heads[0].Positions))
+		must(t, r.Read(&l.Cache, 0, backend.Keys, [][]float32{all}))
+		return all[16*slot:][:16]
+	}
+	for range 2 { // The stand-in runs a kernel forwards and backwards in turn.
+		second := r.lane(backend.Cache{Type: backend.F16}, 1, 32)
+		first := get(second.Fork(backend.F16))(t)
+		first.Heads[0].Pages[1] = second.Heads[0].Pages[1]
+		want := keys(first, 20)
+		must(t, r.Move(&first.Cache, []backend.Move{{From: 20, To: 3}}))
+		first.Heads[0] = backend.Head{Pages: first.Heads[0].Pages[:1], Positions: first.Heads[0].Positions[:16]}
+		must(t, r.Move(&second.Cache, []backend.Move{{From: 31, To: 20}}))
+		sameBits(t, "keys", keys(first, 3), want)
+	}
+}

@@ -27,6 +27,8 @@ type page struct {
 	at   cuda.Ptr
 	slab *slab
 	used bool
+	// movedIn is the last launch of moves that reads or writes the page, counted from 1.
+	movedIn int
 }
 
 type slab struct {

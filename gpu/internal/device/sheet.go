@@ -25,8 +25,6 @@ type sheet struct {
 	queries cuda.Ptr
 	seen    int
 
-	// movesIn is the launch of moves that the cache last joined, counted from 1.
-	movesIn int
 	// gathered is what was read ahead in a gathering, while the cache has not changed.
 	gathered  map[subject][]*reading
 	gathering int

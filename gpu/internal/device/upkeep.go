@@ -21,33 +21,47 @@ func (m *model) Move(c *backend.Cache, moves []backend.Move) error {
 	if m.stream == nil {
 		return errClosed
 	}
-	if !m.canJoinMoves(c) {
+	if !m.canJoinMoves(c, moves) {
 		if err := m.queue(func() { m.fit(c) }); err != nil {
 			return err
 		}
 	}
-	s, pool := sheetOf(c), &m.pages[c.Type]
-	s.movesIn = m.launchedMoves + 1
+	s := sheetOf(c)
 	s.forget()
 	common := kernel.Move{Positions: s.Positions, Slots: s.heads[len(c.Heads)].Start, Type: s.Type}
 	for _, kept := range keptColumns(c.Signals) {
 		common.Columns += flag(kept)
 	}
 	for _, move := range moves {
-		h, start, queued := &c.Heads[move.Head], s.heads[move.Head].Start, common
-		queued.FromPage, queued.ToPage = pool.pages[h.Pages[move.From/backend.PageSize]].at, pool.pages[h.Pages[move.To/backend.PageSize]].at
-		queued.From, queued.To, queued.Position = start+move.From, start+move.To, h.Positions[move.From]
+		from, to := m.pagesOf(c, move)
+		from.movedIn, to.movedIn = m.launchedMoves+1, m.launchedMoves+1
+		queued, start := common, s.heads[move.Head].Start
+		queued.FromPage, queued.ToPage, queued.From, queued.To = from.at, to.at, start+move.From, start+move.To
+		queued.Position = c.Heads[move.Head].Positions[move.From]
 		m.moves = append(m.moves, queued)
 	}
 	return nil
 }
 
+func (m *model) pagesOf(c *backend.Cache, move backend.Move) (from, to *page) {
+	all, table := m.pages[c.Type].pages, c.Heads[move.Head].Pages
+	return &all[table[move.From/backend.PageSize]], &all[table[move.To/backend.PageSize]]
+}
+
 // longQueue of moves is launched before any more join it, to bound its memory.
 const longQueue = 1 << 17
 
-// canJoinMoves is false for a cache that has moves waiting, as the moves of one launch have no order.
-func (m *model) canJoinMoves(c *backend.Cache) bool {
-	return c.Device != nil && sheetOf(c).movesIn <= m.launchedMoves && sheetOf(c).suits(c) && len(m.moves) < longQueue
+// canJoinMoves is false for moves that touch a page which those in the queue touch, as
+// the moves of one launch have no order. Even another cache's may: it can have read a
+// page that both shared, and then have left it to this one.
+func (m *model) canJoinMoves(c *backend.Cache, moves []backend.Move) bool {
+	if c.Device == nil || !sheetOf(c).suits(c) || len(m.moves) >= longQueue {
+		return false
+	}
+	return !slices.ContainsFunc(moves, func(move backend.Move) bool {
+		from, to := m.pagesOf(c, move)
+		return max(from.movedIn, to.movedIn) > m.launchedMoves
+	})
 }
 
 // launchMoves keeps the queue if it fails, as the moves belong to other calls than the
