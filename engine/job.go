@@ -221,7 +221,7 @@ func (j *Job) checkLength(size outline) error {
 		return experiment.Invalidf("truncate and the reply may reach %d tokens, and the model's context is %d; lower budget or max_tokens by %d", longest, limit, longest-limit)
 	case j.shape.Prompt > limit:
 		return experiment.Invalidf("the prompt has %d tokens, and the model's context is %d; shorten it, or cut it in every lane with truncate, without shadow or recurrence", j.shape.Prompt, limit)
-	case j.first.given != nil && len(j.spec.Turns) == 0:
+	case j.replyGiven():
 		return experiment.Invalidf("the prompt's %d tokens and the reply's %d exceed the model's context of %d; shorten one of them",
 			j.shape.Prompt, len(j.first.given), limit)
 	case j.first.chat.last() && !j.first.chat.logged():
@@ -249,6 +249,8 @@ func (j *Job) Plan() experiment.Plan {
 }
 
 func (j *Job) hidesQuestion() bool { return j.first.prompt.context < len(j.first.prompt.IDs) }
+
+func (j *Job) replyGiven() bool { return j.first.given != nil && len(j.spec.Turns) == 0 }
 
 func (j *Job) shownFull() int {
 	if j.full < j.shown {

@@ -22,6 +22,8 @@ type RunOptions struct {
 	Watch *experiment.Watch
 	// Script, if not nil, has one entry for each lane.
 	Script []LaneScript
+	// Dump, if not nil, gets the numbers behind the steps.
+	Dump *Dump
 }
 
 // LaneScript forces what a lane does, so as to replay it. Either part may be nil.
@@ -84,6 +86,9 @@ func (j *Job) checkOptions(o RunOptions) error {
 			return experiment.Invalidf("the script has a token outside the vocabulary of %d", config.Vocab)
 		}
 	}
+	if o.Dump != nil {
+		return j.checkDump(o.Dump)
+	}
 	return nil
 }
 
@@ -127,10 +132,21 @@ func (r *run) runWave(number int, members []int) error {
 	if r.options.Kept {
 		w.observe(keptLister{kvHeads: job.model.config.KVHeads})
 	}
+	for _, l := range w.lanes {
+		if r.dumps(l.index) {
+			w.observe(newDumper(job, r.options.Dump, l))
+		}
+	}
 	w.observe(publisher)
 	w.observe(memoryReturner{wave: w})
 	defer r.collect(w, number)
 	return w.run()
+}
+
+// dumps reports whether a lane is yet to be dumped. The full lane may run in several waves.
+func (r *run) dumps(lane int) bool {
+	d := r.options.Dump
+	return d != nil && slices.Contains(chosen(d.Lanes, r.job.shown), lane) && r.lanes[lane].Stop == ""
 }
 
 // collect takes the results of a wave's lanes that ended.
@@ -163,7 +179,7 @@ func (r *run) result() *experiment.Result {
 	r.stats.Waves, r.stats.Seconds = len(j.waves), time.Since(r.began).Seconds()
 	return &experiment.Result{
 		Model: j.model.name, Device: j.model.Device(), Weights: j.spec.Weights,
-		PromptTokens: len(j.first.prompt.IDs), QuestionHidden: j.hidesQuestion(),
+		PromptTokens: len(j.first.prompt.IDs), QuestionHidden: j.hidesQuestion(), ReplyGiven: j.replyGiven(),
 		Lanes: lanes, Recurrence: r.recurrence, Stats: r.stats, Notes: j.notes,
 	}
 }

@@ -22,10 +22,12 @@ func init() { subcommands = append(subcommands, newRunCommand) }
 type runner struct {
 	cmd    *cobra.Command
 	device *deviceFlags
+	dump   *dumpFlags
 	// flags holds the values of the flags that override a spec.
-	flags    experiment.Spec
-	policies []string
-	budget   string
+	flags          experiment.Spec
+	policies       []string
+	budget         string
+	thinkingBudget int
 
 	asJSON, kept, diagnose bool
 	rerun                  string
@@ -54,13 +56,17 @@ func newRunCommand() *cobra.Command {
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error { return errors.Join(r.run(args), r.unload()) },
 	}
-	r.cmd, r.device = cmd, addDeviceFlags(cmd)
+	r.cmd, r.device, r.dump = cmd, addDeviceFlags(cmd), addDumpFlags(cmd)
 	f := cmd.Flags()
 	f.StringVar(&r.flags.Model, "model", experiment.DefaultModel, "a hub id or a folder")
 	f.StringVar(&r.flags.Prompt, "prompt", "", "the user's message")
 	f.StringArrayVar(&r.policies, "policy", nil, "a lane, as NAME or NAME:key=value,key=value; repeat it for more")
 	f.StringVar(&r.budget, "budget", "", "entries for each KV head (128), a share (25%) or a size (8MiB)")
 	f.IntVar(&r.flags.MaxTokens, "max-tokens", experiment.DefaultMaxTokens, "the longest reply")
+	f.StringArrayVar(&r.flags.Stop, "stop", nil, "end a reply before this `text`; repeat it for more")
+	f.IntVar(&r.thinkingBudget, "thinking-budget", 0, "close a thinking block after so many `tokens` (default no limit)")
+	f.StringVar(&r.flags.Reply, "reply", "", "feed this `text` to every lane as its reply, and score it")
+	f.StringVar(&r.flags.Date, "date", "", "the `day` that chat templates print, as 2026-01-15")
 	f.Float64Var(&r.flags.Temperature, "temperature", 0, "0 is greedy")
 	f.Int64Var(&r.flags.Seed, "seed", 0, "for sampling, and for policies that use noise")
 	f.StringVar(&r.flags.Cache, "cache", "f16", "f16, or f32 for the exact mode")
@@ -78,6 +84,12 @@ func newRunCommand() *cobra.Command {
 func (r *runner) run(args []string) error {
 	r.status = newStatusLine(r.cmd.ErrOrStderr())
 	defer r.status.clear()
+	if err := r.dump.check(); err != nil {
+		return err
+	}
+	if r.dump.asked() && r.rerun != "" {
+		return experiment.Invalidf("--pin-and-rerun runs twice, and --dump takes one run; add the pin to the policy, and dump that")
+	}
 	var spec experiment.Spec
 	if len(args) == 0 && !r.cmd.Flags().Changed("prompt") {
 		return experiment.Invalidf("there is nothing to run; give a file, or --prompt with some text")
@@ -86,7 +98,8 @@ func (r *runner) run(args []string) error {
 		if err != nil {
 			return err
 		}
-		if r.dir = filepath.Dir(args[0]); isNotebook(args[0], data) {
+		r.dir = filepath.Dir(args[0])
+		if isNotebook(args[0], data) {
 			return r.runNotebook(data)
 		}
 		if err := spec.UnmarshalJSON(data); err != nil {
@@ -118,15 +131,19 @@ func (r *runner) override(spec *experiment.Spec) (err error) {
 		"prompt": func() {
 			spec.Prompt, spec.Messages, spec.Context, spec.Question, spec.Tokens = r.flags.Prompt, nil, "", "", nil
 		},
-		"max-tokens":  func() { spec.MaxTokens = r.flags.MaxTokens },
-		"temperature": func() { spec.Temperature = r.flags.Temperature },
-		"seed":        func() { spec.Seed = r.flags.Seed },
-		"cache":       func() { spec.Cache = r.flags.Cache },
-		"raw":         func() { spec.Raw = r.flags.Raw },
-		"ignore-eos":  func() { spec.IgnoreEOS = r.flags.IgnoreEOS },
-		"shadow":      func() { spec.Shadow = r.flags.Shadow },
-		"recurrence":  func() { spec.Recurrence = r.flags.Recurrence },
-		"policy":      func() { spec.Policies = make([]experiment.Policy, len(r.policies)) },
+		"max-tokens":      func() { spec.MaxTokens = r.flags.MaxTokens },
+		"stop":            func() { spec.Stop = r.flags.Stop },
+		"thinking-budget": func() { spec.ThinkingBudget = &r.thinkingBudget },
+		"reply":           func() { spec.Reply, spec.ReplyTokens = r.flags.Reply, nil },
+		"date":            func() { spec.Date = r.flags.Date },
+		"temperature":     func() { spec.Temperature = r.flags.Temperature },
+		"seed":            func() { spec.Seed = r.flags.Seed },
+		"cache":           func() { spec.Cache = r.flags.Cache },
+		"raw":             func() { spec.Raw = r.flags.Raw },
+		"ignore-eos":      func() { spec.IgnoreEOS = r.flags.IgnoreEOS },
+		"shadow":          func() { spec.Shadow = r.flags.Shadow },
+		"recurrence":      func() { spec.Recurrence = r.flags.Recurrence },
+		"policy":          func() { spec.Policies = make([]experiment.Policy, len(r.policies)) },
 		"budget": func() {
 			spec.Budget, err = experiment.ParseBudget(r.budget)
 			spec.Sweep = nil
@@ -193,7 +210,8 @@ func (r *runner) runSpec(spec experiment.Spec) (*experiment.Result, error) {
 func pinTopSpan(spec experiment.Spec, result *experiment.Result, label string) (experiment.Spec, error) {
 	var labels []string
 	for i, lane := range result.Lanes {
-		if labels = append(labels, lane.Label); lane.Label != label {
+		labels = append(labels, lane.Label)
+		if lane.Label != label {
 			continue
 		}
 		if lane.Diagnosis == nil || len(lane.Diagnosis.Spans) == 0 {
@@ -226,7 +244,8 @@ func (r *runner) load(name, weights string) (err error) {
 
 func (r *runner) unload() error {
 	m := r.model
-	if r.model = nil; m == nil {
+	r.model = nil
+	if m == nil {
 		return nil
 	}
 	return m.Close()
@@ -239,12 +258,16 @@ func (r *runner) generate(spec experiment.Spec) (*experiment.Result, error) {
 	}
 	defer r.status.clear()
 	steps := int64(job.Plan().MaxSteps)
-	result, err := job.Run(r.cmd.Context(), engine.RunOptions{
+	options := engine.RunOptions{
 		Kept: r.kept, Progress: r.status.show,
 		Step: func(s experiment.Step) {
 			r.status.show(experiment.Progress{Phase: "step", Done: int64(s.Step + 1), Total: steps})
 		},
-	})
+	}
+	if r.dump.asked() {
+		return r.runDumping(job, options)
+	}
+	result, err := job.Run(r.cmd.Context(), options)
 	if err != nil && result != nil {
 		err = fmt.Errorf("%w; the lanes that had ended are printed", err)
 	}

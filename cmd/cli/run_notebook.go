@@ -34,6 +34,9 @@ func isNotebook(path string, data []byte) bool {
 
 // runNotebook runs every block. One that fails does not stop the others.
 func (r *runner) runNotebook(data []byte) error {
+	if r.dump.asked() {
+		return experiment.Invalidf("--dump takes one experiment, and this is a notebook; put the cell in a file of its own")
+	}
 	notebook, err := notebooks.Parse(data)
 	if err != nil {
 		return err

@@ -120,3 +120,22 @@ func TestTheCardsInTheDocsAreCurrent(t *testing.T) {
 		t.Error(stdout)
 	}
 }
+
+func TestRunSaysHowRepliesThoughtAndEnded(t *testing.T) {
+	for flags, wants := range map[string][]string{
+		"--thinking-budget 2 --max-tokens 14": {"THINKING", "thinking closed at thinking_budget", "cut off at max_tokens"},
+		"--thinking-budget 0 --stop k>":       {"ended at a stop string", "  </thin\n"},
+		"--reply Fine. --date 2026-01-15":     {"MEAN LOSS", "  Fine.\n"},
+	} {
+		args := append([]string{"run", "--model", tinyLlama, "--raw", "--ignore-eos", "--prompt", "So <think>"}, strings.Fields(flags)...)
+		status, stdout, stderr := command("", args...)
+		for _, want := range wants {
+			if status != 0 || !strings.Contains(stdout, want) {
+				t.Errorf("%s: status %d; want %q in\n%s%s", flags, status, want, stdout, stderr)
+			}
+		}
+	}
+	if got := laneNotes(experiment.LaneResult{LoopAt: new(7)}); got != " (loops from step 7)" {
+		t.Errorf("a loop is noted as %q", got)
+	}
+}

@@ -31,7 +31,7 @@ func resultText(r *experiment.Result, diagnose bool) string {
 		fmt.Fprintf(&b, "\nNote: %s.", oneLine(note))
 	}
 	ended := slices.DeleteFunc(slices.Clone(r.Lanes), func(l experiment.LaneResult) bool { return l.Stop == "" })
-	b.WriteString("\n\n" + laneTable(ended))
+	b.WriteString("\n\n" + laneTable(ended, r.ReplyGiven))
 	for _, lane := range ended {
 		fmt.Fprintf(&b, "\n%s%s\n", oneLine(lane.Label), laneNotes(lane))
 		fmt.Fprintf(&b, "  %s\n", strings.ReplaceAll(lane.Text, "\n", "\n  "))
@@ -54,10 +54,26 @@ func resultText(r *experiment.Result, diagnose bool) string {
 	return b.String()
 }
 
-func laneTable(lanes []experiment.LaneResult) string {
+// meanLoss is the mean negative log-probability of a lane's tokens, in nats.
+func meanLoss(l experiment.LaneResult) (loss float64) {
+	for _, logprob := range l.Logprobs {
+		loss -= float64(logprob) / float64(len(l.Logprobs))
+	}
+	return loss
+}
+
+// laneTable has the loss of a reply that was given.
+func laneTable(lanes []experiment.LaneResult, given bool) string {
 	header := []string{"LANE", "BUDGET", "TOKENS", "EVICTED", "PEAK", "FINAL", "SIGNALS"}
 	compared := slices.ContainsFunc(lanes, func(l experiment.LaneResult) bool { return l.FirstDivergence != nil })
 	shadowed := slices.ContainsFunc(lanes, func(l experiment.LaneResult) bool { return l.Shadow != nil })
+	thought := slices.ContainsFunc(lanes, func(l experiment.LaneResult) bool { return l.ThinkingTokens > 0 })
+	if thought {
+		header = append(header, "THINKING")
+	}
+	if given {
+		header = append(header, "MEAN LOSS")
+	}
 	if compared {
 		header = append(header, "DIVERGES")
 	}
@@ -76,6 +92,12 @@ func laneTable(lanes []experiment.LaneResult) string {
 		row := []string{
 			oneLine(l.Label), budget, strconv.Itoa(len(l.Tokens)), strconv.Itoa(l.Evicted),
 			formatBytes(l.PeakBytes), formatBytes(l.FinalBytes), formatBytes(l.PeakSignalBytes),
+		}
+		if thought {
+			row = append(row, strconv.Itoa(l.ThinkingTokens))
+		}
+		if given {
+			row = append(row, fmt.Sprintf("%.4f", meanLoss(l)))
 		}
 		if compared {
 			row = append(row, diverges)
@@ -98,11 +120,16 @@ func laneNotes(l experiment.LaneResult) string {
 		{l.Sparse, fmt.Sprintf("holds the whole cache, %s on the mean, and reads at most %s a step", formatBytes(l.MeanBytes), formatBytes(l.MeanReadBytes))},
 		{l.OverBudget, "over budget: its protected entries do not fit"},
 		{l.Hindsight, "reads the future, so cannot be deployed"},
-		{l.Stop == "length", "cut off at max_tokens"},
+		{l.ThinkingCut, "thinking closed at thinking_budget"},
+		{l.Stop == experiment.StopLength, "cut off at max_tokens"},
+		{l.Stop == experiment.StopString, "ended at a stop string"},
 	} {
 		if note.holds {
 			notes = append(notes, note.text)
 		}
+	}
+	if l.LoopAt != nil {
+		notes = append(notes, fmt.Sprintf("loops from step %d", *l.LoopAt))
 	}
 	if notes == nil {
 		return ""

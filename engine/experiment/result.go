@@ -8,6 +8,8 @@ type Result struct {
 	Weights string `json:"weights,omitempty"`
 	// PromptTokens is the length of the first prompt, a question included.
 	PromptTokens int `json:"prompt_tokens"`
+	// ReplyGiven says that the lanes were fed Spec.Reply, and chose no token.
+	ReplyGiven bool `json:"reply_given,omitempty"`
 	// QuestionHidden says that eviction ran before the question was seen.
 	QuestionHidden bool         `json:"question_hidden"`
 	Lanes          []LaneResult `json:"lanes"`
