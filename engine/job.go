@@ -49,17 +49,11 @@ func (m *Model) Prepare(spec experiment.Spec) (job *Job, err error) {
 		return nil, err
 	}
 	j := &Job{model: m, spec: spec}
-	if err := j.encodeInput(); err != nil {
-		return nil, err
-	}
-	size, err := j.measure()
+	size, err := j.describe()
 	if err != nil {
 		return nil, err
 	}
-	if err := j.resolve(j.env(size)); err != nil {
-		return nil, err
-	}
-	if err := j.checkLength(size); err != nil {
+	if err := cmp.Or(j.checkTypes(), j.checkLength(size)); err != nil {
 		return nil, err
 	}
 	j.waves, err = j.groupWaves()
@@ -67,6 +61,28 @@ func (m *Model) Prepare(spec experiment.Spec) (job *Job, err error) {
 		return nil, err
 	}
 	return j, nil
+}
+
+// describe works out all of a job that needs no device: its text, its lengths and its lanes.
+func (j *Job) describe() (outline, error) {
+	if err := j.encodeInput(); err != nil {
+		return outline{}, err
+	}
+	size, err := j.measure()
+	if err != nil {
+		return size, err
+	}
+	return size, j.resolve(j.env(size))
+}
+
+// checkTypes refuses a type of cache that the device has not declared.
+func (j *Job) checkTypes() error {
+	for _, lane := range j.lanes {
+		if lane.Type == backend.FP8 && backend.Supported(j.model.backend)&backend.FeatureFP8 == 0 {
+			return experiment.Invalidf("%s has no fp8 cache, which lane %s asks for; use cache: q8, or the CPU", j.model.Device(), lane.Label)
+		}
+	}
+	return nil
 }
 
 // encodeInput sets the first turn, and the rules by which replies end.
@@ -118,7 +134,7 @@ func (j *Job) env(size outline) evict.Env {
 		Config: j.model.config, Cache: cacheType(j.spec), Budget: j.spec.Budget, MaxTokens: j.spec.MaxTokens, Seed: j.seed(),
 		Context: size.lastPrompt, Prompt: size.lastPrompt, Total: size.total,
 		Locate: func(pins []experiment.Pin) (evict.Spans, error) { return j.locateAll(pins, size) },
-		Device: j.model.batcher.pool.Device, Digest: j.model.Digest,
+		Device: j.model.pool.Device, Digest: j.model.Digest,
 	}
 	if j.model.tokenizer != nil {
 		env.Text = jobText{j}
@@ -180,11 +196,6 @@ func (j *Job) resolve(env evict.Env) (err error) {
 	j.lanes, err = resolveLanes(j.spec, env)
 	if err != nil {
 		return err
-	}
-	for _, lane := range j.lanes {
-		if lane.Type == backend.FP8 && backend.Supported(j.model.backend)&backend.FeatureFP8 == 0 {
-			return experiment.Invalidf("%s has no fp8 cache, which lane %s asks for; use cache: q8, or the CPU", j.model.Device(), lane.Label)
-		}
 	}
 	j.shown, j.full = len(j.lanes), slices.IndexFunc(j.lanes, (*evict.Plan).Reference)
 	if j.full < 0 && (j.spec.Recurrence || slices.ContainsFunc(j.lanes, j.needsFull)) {

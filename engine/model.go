@@ -74,10 +74,7 @@ func Load(ctx context.Context, name string, o Options) (*Model, error) {
 	parsed := make(chan error, 1)
 	go func() {
 		var err error
-		tokenizer, err = text.Load(dir)
-		if err == nil {
-			template, err = chat.Load(dir, tokenizer)
-		}
+		tokenizer, template, err = loadText(dir)
 		parsed <- err
 	}()
 	m, err := New(checkpoint.Weights, o)

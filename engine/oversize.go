@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -16,13 +17,35 @@ const (
 	cutSlack       = 16
 )
 
-// refuseOversize refuses an input that is sure to be too long, before it is rendered or tokenized whole.
-func (m *Model) refuseOversize(spec experiment.Spec) error {
-	texts, size := inputTexts(spec), 0
+// CheckLength refuses a spec whose input is far too long for its model, without the wait
+// for the weights. It reads the config and the tokenizer only if the input is large. Prepare
+// makes the same check, and an exact one. progress may be nil.
+func CheckLength(ctx context.Context, spec experiment.Spec, progress func(experiment.Progress)) error {
+	if !isLarge(inputTexts(spec)) {
+		return nil
+	}
+	sizer, err := NewSizer(ctx, spec.Model, progress)
+	if err != nil {
+		return err
+	}
+	if _, err := sizer.LoadTokenizer(ctx, progress); err != nil {
+		return err
+	}
+	return sizer.model.refuseOversize(spec)
+}
+
+func isLarge(texts []string) bool {
+	size := 0
 	for _, text := range texts {
 		size += len(text)
 	}
-	if size < countFromBytes || m.tokenizer == nil {
+	return size >= countFromBytes
+}
+
+// refuseOversize refuses an input that is sure to be too long, before it is rendered or tokenized whole.
+func (m *Model) refuseOversize(spec experiment.Spec) error {
+	texts := inputTexts(spec)
+	if !isLarge(texts) || m.tokenizer == nil {
 		return nil
 	}
 	limit := m.config.Context

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"kvlab/engine/backend"
+	"kvlab/engine/internal/evict"
 	"kvlab/engine/policy"
 )
 
@@ -103,7 +104,7 @@ func (s *lockstep) nextTurn() error {
 func (s *lockstep) beginTurn(b *branch, t *turn) error {
 	branches := []*branch{b}
 	for _, l := range slices.Clone(b.lanes) {
-		if cut := truncation(l, t.prompt); cut[0] == cut[1] || len(b.lanes) == 1 {
+		if cut := truncation(l.Plan, t.prompt); cut[0] == cut[1] || len(b.lanes) == 1 {
 			continue
 		}
 		if err := s.detach(l); err != nil {
@@ -120,7 +121,7 @@ func (s *lockstep) beginTurn(b *branch, t *turn) error {
 }
 
 // truncation is the range of a prompt that a lane cuts out.
-func truncation(l *lane, p *prompt) [2]int {
+func truncation(l *evict.Plan, p *prompt) [2]int {
 	if l.Truncate == 0 || p.context <= l.Truncate {
 		return [2]int{}
 	}
@@ -132,7 +133,7 @@ func truncation(l *lane, p *prompt) [2]int {
 func (s *lockstep) moveTo(b *branch, t *turn) error {
 	ids, first := t.prompt.IDs, b.lanes[0]
 	kept := min(b.fed, b.sharedWith(ids), len(ids)-1)
-	cut, newlyCut := truncation(first, t.prompt), [2]int{}
+	cut, newlyCut := truncation(first.Plan, t.prompt), [2]int{}
 	if cut != b.cut {
 		kept = min(kept, first.Truncate/2)
 		newlyCut = [2]int{min(max(cut[0], b.cut[1]), cut[1]), cut[1]}

@@ -190,7 +190,11 @@ func (r *runner) runSpec(spec experiment.Spec) (*experiment.Result, error) {
 	if err := engine.Check(spec); err != nil {
 		return nil, err
 	}
-	if err := r.load(r.beside(spec.Model), spec.Weights); err != nil {
+	spec.Model = r.beside(spec.Model)
+	if err := engine.CheckLength(r.cmd.Context(), spec, r.status.show); err != nil {
+		return nil, err
+	}
+	if err := r.load(spec.Model, spec.Weights); err != nil {
 		return nil, err
 	}
 	result, err := r.generate(spec)
