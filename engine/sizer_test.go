@@ -28,7 +28,7 @@ func TestFootprintsAreWhatARunHolds(t *testing.T) {
 	const page = backend.PageSize * tokenBytes
 	m := load(t, "llama", Options{})
 	for _, lane := range []string{
-		"full", "full:cache=q8", "full:cache=fp8,narrow=start", "h2o", "h2o:cache=q4", "h2o:when=chunk", "snapkv", "deferkv", "lazy", "truncate", "quest", "kvzip",
+		"full", "full:cache=q8", "full:cache=fp8,narrow=start", "h2o", "h2o:cache=q4", "h2o:when=chunk", "snapkv", "deferkv", "lazy", "truncate", "quest",
 	} {
 		for _, size := range [][2]int{{320, 33}, {40, 70}} {
 			spec := exact(t, size[0], size[1], 64, lane)
@@ -39,17 +39,22 @@ func TestFootprintsAreWhatARunHolds(t *testing.T) {
 					steady = max(steady, l.Bytes)
 				}
 			}
-			peak, slack := got.Lanes[0].PeakBytes, int64(page)
-			if lane == "kvzip" { // its instruction is sized before it is tokenized
-				slack = peak / 2
-			}
-			if f.PeakBytes < peak || f.PeakBytes > peak+slack || f.SteadyBytes < steady || f.SteadyBytes > steady+page {
+			peak := got.Lanes[0].PeakBytes
+			if f.PeakBytes < peak || f.PeakBytes > peak+page || f.SteadyBytes < steady || f.SteadyBytes > steady+page {
 				t.Errorf("%s, %v: planned %d and %d bytes, and held %d and %d", lane, size, f.PeakBytes, f.SteadyBytes, peak, steady)
 			}
-			if job, _ := m.Prepare(spec); lane != "kvzip" && job.Bytes() != f.ReservedBytes {
+			if job, _ := m.Prepare(spec); job.Bytes() != f.ReservedBytes {
 				t.Errorf("%s, %v: planned to reserve %d bytes, and reserved %d", lane, size, f.ReservedBytes, job.Bytes())
 			}
 		}
+	}
+}
+
+func TestAFootprintCountsARehearsal(t *testing.T) {
+	spec := exact(t, 320, 2, 64, "kvzip")
+	got, f := mustRun(t, load(t, "llama", Options{}), spec), footprintOf(t, filepath.Join(referenceDir, "llama"), spec)
+	if f.PeakBytes != got.Lanes[0].PeakBytes || f.PeakBytes <= 2*320*tokenBytes {
+		t.Errorf("planned a peak of %d bytes, and held %d", f.PeakBytes, got.Lanes[0].PeakBytes)
 	}
 }
 
