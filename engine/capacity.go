@@ -1,9 +1,12 @@
 package engine
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // simulatedRequests is the most requests that a simulated pool starts with. A larger pool is scaled down.
-const simulatedRequests = 4096
+const simulatedRequests = 1024
 
 // Concurrent is the most requests that hold memory at once in a pool of so many bytes, if
 // more are always waiting. The requests come in turn, again and again; those that cannot fit
@@ -19,6 +22,11 @@ func Concurrent(poolBytes int64, requests []Footprint) int {
 		sum, largest = sum+float64(f.ReservedBytes), max(largest, float64(f.ReservedBytes))
 	}
 	pool := min(float64(poolBytes), max(largest, simulatedRequests*sum/float64(len(requests))))
+	// Fewer prompts take fewer passes to read, so replies must shrink alike to overlap them as much.
+	scale := pool / float64(poolBytes)
+	for i, f := range requests {
+		requests[i].steps, requests[i].settlesAt = int(math.Ceil(scale*float64(f.steps))), int(scale*float64(f.settlesAt))
+	}
 	s := simulation{requests: requests, free: int64(pool), due: map[int][]refund{}}
 	// The count has settled when the pool has been through several generations.
 	for ; s.ended < max(8*s.peak, len(requests)); s.pass++ {
@@ -26,7 +34,7 @@ func Concurrent(poolBytes int64, requests []Footprint) int {
 		s.prefill()
 		s.refund()
 	}
-	return int(float64(s.peak) * float64(poolBytes) / pool)
+	return int(math.Round(float64(s.peak) / scale))
 }
 
 // simulation is a pool under a steady load, pass by pass.

@@ -57,7 +57,7 @@ type plannedArm struct {
 	WithoutPeak int `json:"concurrent_without_peak"`
 	// TooLarge counts the requests that do not fit even alone.
 	TooLarge int `json:"too_large,omitempty"`
-	// Chunked is the same policy and budget with when: chunk, if that lowers the peak.
+	// Chunked is the same policy and budget with when: chunk, if that lowers the peak and not the count.
 	Chunked *plannedArm `json:"chunked,omitempty"`
 }
 
@@ -212,7 +212,7 @@ func (p *planner) fill(plan *memoryPlan, sizer *engine.Sizer, inputs []experimen
 	for i := range policies {
 		arm := planArm(plan.PoolBytes, plain[i])
 		if len(chunked[i]) == len(inputs) {
-			if other := planArm(plan.PoolBytes, chunked[i]); other.PeakBytes < arm.PeakBytes {
+			if other := planArm(plan.PoolBytes, chunked[i]); other.PeakBytes < arm.PeakBytes && other.Concurrent >= arm.Concurrent {
 				arm.Chunked = &other
 			}
 		}
