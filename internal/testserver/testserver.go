@@ -175,6 +175,8 @@ type gate struct {
 	server *Server
 }
 
+func (g gate) Supports() backend.Features { return g.Backend.(backend.Supporter).Supports() }
+
 func (g gate) Load(w *backend.Weights) (backend.Model, error) {
 	m, err := g.Backend.Load(w)
 	return gatedModel{m, g.server}, err
