@@ -11,7 +11,7 @@ import (
 // studyLengths are those of the replies, one task of studyItems items for each.
 var studyLengths = []int{200, 1000, 400, 800, 600}
 
-const studyItems, studyArms = 2, 6
+const studyItems, studyArms = 3, 6
 
 // study times the whole command. Its five policies keep other entries from the first step
 // on, so no two arms share their work.

@@ -98,7 +98,7 @@ func checksums(weights []byte, threads int) []uint32 {
 	group.SetLimit(threads)
 	for i := range sums {
 		group.Go(func() error {
-			sums[i] = crc32.ChecksumIEEE(weights[i*sumBytes:min((i+1)*sumBytes, len(weights))])
+			sums[i] = crc32.ChecksumIEEE(weights[i*sumBytes : min((i+1)*sumBytes, len(weights))])
 			return nil
 		})
 	}
