@@ -16,6 +16,8 @@ type RunOptions struct {
 	Step func(experiment.Step)
 	// Trace adds Step.Trace, and Kept adds LaneResult.Kept.
 	Trace, Kept bool
+	// CutsApart has a trace give what truncate removes as one range, and not position by position.
+	CutsApart bool
 	// NoPrefix keeps the run from reading or filling the prefix cache.
 	NoPrefix bool
 	// Watch follows some heads, and a position in them. It implies Trace.
@@ -44,8 +46,6 @@ type run struct {
 	steps   *stepStream
 	// future is each head's summed attention at the end of the full lane, if some lane has hindsight.
 	future [][]float32
-	// cutPositions serves the tracers of all waves.
-	cutPositions []int32
 
 	// lanes has the result of each of the job's lanes, a hidden one too.
 	lanes      []experiment.LaneResult
@@ -126,7 +126,7 @@ func (r *run) runWave(number int, members []int) error {
 		w.observe(answerer{})
 	}
 	if r.options.Trace {
-		publisher.tracer = newTracer(job.model, w.lanes, w.full, r.options.Watch, &r.cutPositions)
+		publisher.tracer = newTracer(job.model, w.lanes, w.full, r.options)
 		w.observe(publisher.tracer)
 	}
 	if r.options.Kept {

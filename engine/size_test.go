@@ -27,8 +27,13 @@ func allocated(f func()) float64 {
 func TestLanesThatCutAPromptShareIt(t *testing.T) {
 	m := load(t, "llama", Options{})
 	cost := func(lanes int) float64 {
-		spec := exact(t, 261_000, 2, 16, slices.Repeat([]string{"truncate"}, lanes)...)
-		return allocated(func() { mustRun(t, m, spec) })
+		spec := exact(t, 261_000, 2, 16, slices.Repeat([]string{"truncate+h2o:h2o.budget=8"}, lanes)...)
+		return allocated(func() {
+			got := runWith(t, m, spec, RunOptions{Trace: true, CutsApart: true})
+			if trace := got.steps[0].Trace.Lanes[lanes-1]; trace.Cut != [2]int{8, 261_000 - 8} || len(trace.Evicted[0]) != 8 {
+				t.Errorf("the trace has the cut %v and %d evictions", trace.Cut, len(trace.Evicted[0]))
+			}
+		})
 	}
 	if one, many := cost(1), cost(64); many > 1.5*one {
 		t.Errorf("one lane allocates %g bytes, and 64 lanes %g", one, many)

@@ -20,15 +20,15 @@ type tracer struct {
 	watch *experiment.Watch
 	// attention is that of the step at hand, for experiment.Trace.
 	attention []float32
-	// positions is 0, 1, 2 and so on. The traces of all heads and lanes that cut a prompt share it.
-	positions *[]int32
+	// cutsApart is that of RunOptions.
+	cutsApart bool
 }
 
-func newTracer(m *Model, lanes []*lane, full *lane, watch *experiment.Watch, positions *[]int32) *tracer {
+func newTracer(m *Model, lanes []*lane, full *lane, o RunOptions) *tracer {
 	for _, l := range lanes {
-		l.keep(backend.Signals{Last: l == full || watch != nil})
+		l.keep(backend.Signals{Last: l == full || o.Watch != nil})
 	}
-	return &tracer{model: m, lanes: lanes, full: full, watch: watch, positions: positions}
+	return &tracer{model: m, lanes: lanes, full: full, watch: o.Watch, cutsApart: o.CutsApart}
 }
 
 func (t *tracer) turnBegan(l *lane, kept int, cut [2]int) {
@@ -42,10 +42,15 @@ func (t *tracer) turnBegan(l *lane, kept int, cut [2]int) {
 	if cut[0] == cut[1] {
 		return
 	}
-	for len(*t.positions) < cut[1] {
-		*t.positions = append(*t.positions, int32(len(*t.positions)))
+	if t.cutsApart {
+		trace.Cut = cut
+		return
 	}
-	gone := slices.Clip((*t.positions)[cut[0]:cut[1]])
+	gone := make([]int32, cut[1]-cut[0])
+	for i := range gone {
+		gone[i] = int32(cut[0] + i)
+	}
+	// The heads share the list until one of them adds to it.
 	trace.Evicted = slices.Repeat([][]int32{gone}, t.model.heads())
 }
 

@@ -46,7 +46,7 @@ func (s *Server) runExperiment(t *task, c *queueClient, spec experiment.Spec) er
 	}
 	recorder := recording.NewRecorder(plan)
 	t.change(func(now *snapshot) { now.Run.Plan, now.Parts, now.progress = &plan, recorder, experiment.Progress{} })
-	result, err := s.runJob(t.ctx, c, job, engine.RunOptions{Trace: true, Progress: t.report, Step: func(step experiment.Step) {
+	result, err := s.runJob(t.ctx, c, job, engine.RunOptions{Trace: true, CutsApart: true, Progress: t.report, Step: func(step experiment.Step) {
 		recorder.Add(step)
 		s.metrics.steps.Inc()
 		t.change(func(now *snapshot) {

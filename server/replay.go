@@ -99,7 +99,7 @@ func (st *stream) replay(r protocol.Request) (done protocol.Frame, err error) {
 			return done, err
 		}
 	}
-	if _, err := st.rerun(now.Run, engine.RunOptions{Trace: true, Watch: r.Watch, Script: script}, replay.Add); err != nil {
+	if _, err := st.rerun(now.Run, engine.RunOptions{Trace: true, CutsApart: true, Watch: r.Watch, Script: script}, replay.Add); err != nil {
 		return done, err
 	}
 	added, err := replay.Parts()

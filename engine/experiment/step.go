@@ -123,6 +123,9 @@ type LaneTrace struct {
 	// Expired lists in the same way those that were freed as they lay outside a layer's
 	// sliding window, which is no eviction.
 	Expired [][]int32
+	// Cut is the positions [start, end) that truncate removed from every head in this step,
+	// if the run was asked to keep cuts apart. Otherwise they are among Evicted.
+	Cut [2]int
 	// Lost is Shadow.Lost for each head.
 	Lost []float32
 	// Fed is set when a later turn begins. It has the text of the tokens that were

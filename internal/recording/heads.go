@@ -12,6 +12,7 @@ import (
 // A head's log has, for each step in which it dropped something, the steps since
 // the last such, a count, and each position as a difference from the one before.
 // Neighbours leave together, so most differences are 1 and compress to nearly nothing.
+// A count of 0 marks a range that was cut from a prompt: its start and its length follow.
 
 type logWriter struct {
 	data           []byte
@@ -28,8 +29,16 @@ func (w *logWriter) add(step int, positions []int32) {
 	}
 }
 
+func (w *logWriter) addCut(step int, cut [2]int) {
+	if cut[0] < cut[1] {
+		w.data, w.step = appendUints(w.data, step-w.step, 0, cut[0], cut[1]-cut[0]), step
+	}
+}
+
 type logReader struct {
 	decoder
+	// cut counts the positions of the ranges so far, which bounds what damaged data can ask for.
+	cut            int
 	step, position int // step is that of the next event
 }
 
@@ -50,14 +59,29 @@ func (r *logReader) advance() {
 // at appends the positions that left in a step. Steps must rise from call to call.
 func (r *logReader) at(step int, positions []int32) []int32 {
 	for ; r.step <= step; r.advance() {
-		for range r.count() {
-			if r.position += r.int(); r.position < 0 || r.position >= maxPositions {
+		count := r.count()
+		if count == 0 {
+			positions = r.readCut(step, positions)
+		}
+		for range count {
+			r.position += r.int()
+			if r.position < 0 || r.position >= maxPositions {
 				r.position = r.fail()
 			}
 			if r.step == step {
 				positions = append(positions, int32(r.position))
 			}
 		}
+	}
+	return positions
+}
+
+func (r *logReader) readCut(step int, positions []int32) []int32 {
+	start := r.below(maxPositions)
+	length := r.below(maxPositions - max(start, r.cut))
+	r.cut += length
+	for p := start; r.step == step && p < start+length; p++ {
+		positions = append(positions, int32(p))
 	}
 	return positions
 }

@@ -13,6 +13,8 @@ type Ledger struct {
 	moments   []moment
 	drops     []drop
 	positions int
+	// cut counts the positions of the ranges so far, which bounds what damaged data can ask for.
+	cut int
 
 	// dropped counts by position, over the first applied steps.
 	dropped []int32
@@ -45,8 +47,13 @@ func (l *Ledger) appendWithin(data []byte, from, to int) error {
 		m.born = m.length - d.below(m.length+1)
 		for position := 0; position < to && d.more(); {
 			position += d.below(m.length - position)
-			if heads := d.below(l.heads + 1); position >= from {
-				l.drops = append(l.drops, drop{int32(position), int32(heads)})
+			heads, end := d.below(l.heads+1), position+1
+			if heads == 0 { // a range that every head cut, whose length follows
+				heads, end = l.heads, position+d.below(min(m.length-position+1, maxPositions-l.cut))
+				l.cut += end - position
+			}
+			for p := max(position, from); p < min(end, to); p++ {
+				l.drops = append(l.drops, drop{int32(p), int32(heads)})
 			}
 		}
 		if d.err != nil {
@@ -156,7 +163,7 @@ type tally struct {
 	record  []byte
 }
 
-func (t *tally) appendStep(ledger []byte, m moment, evicted [][]int32) []byte {
+func (t *tally) appendStep(ledger []byte, m moment, evicted [][]int32, cut [2]int) []byte {
 	t.counts = append(t.counts, make([]int32, max(0, m.length-len(t.counts)))...)
 	t.touched = t.touched[:0]
 	for _, positions := range evicted {
@@ -169,11 +176,17 @@ func (t *tally) appendStep(ledger []byte, m moment, evicted [][]int32) []byte {
 			}
 		}
 	}
+	if cut[0] < cut[1] {
+		t.touched = append(t.touched, int32(cut[0]))
+	}
 	slices.Sort(t.touched)
 	t.record = appendUints(t.record[:0], m.length, m.length-m.born)
 	previous := int32(0)
 	for _, p := range t.touched {
 		t.record = appendUints(t.record, int(p-previous), int(t.counts[p]))
+		if t.counts[p] == 0 { // no head held the start of the cut, so none evicted it
+			t.record = appendUints(t.record, cut[1]-cut[0])
+		}
 		previous, t.counts[p] = p, 0
 	}
 	return appendRecord(ledger, t.record)
@@ -213,7 +226,7 @@ func (r *Recording) ledger(s shape, lane int, heads []int) ([]byte, error) {
 				return nil, logs[h].err
 			}
 		}
-		ledger = t.appendStep(ledger, m, evicted)
+		ledger = t.appendStep(ledger, m, evicted, [2]int{})
 	}
 	return ledger, nil
 }

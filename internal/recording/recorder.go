@@ -79,6 +79,10 @@ func (r *Recorder) addLane(lane int, now experiment.LaneStep, trace experiment.L
 	}
 	m.born = min(m.born, m.length)
 	l.moments, r.shape.positions = append(l.moments, m), max(r.shape.positions, m.length)
+	for h := range l.heads {
+		l.heads[h].addCut(step, trace.Cut)
+		l.dropped[h] += trace.Cut[1] - trace.Cut[0]
+	}
 	gone := departures(trace)
 	for h, positions := range gone {
 		l.heads[h].add(step, positions)
@@ -87,7 +91,7 @@ func (r *Recorder) addLane(lane int, now experiment.LaneStep, trace experiment.L
 	if m.born < before {
 		l.recount()
 	}
-	r.parts[ledgerPart(lane)] = r.tally.appendStep(r.parts[ledgerPart(lane)], m, gone)
+	r.parts[ledgerPart(lane)] = r.tally.appendStep(r.parts[ledgerPart(lane)], m, gone, trace.Cut)
 
 	if step%chunkSteps == 0 {
 		clear(l.kept)

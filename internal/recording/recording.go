@@ -27,7 +27,8 @@ import (
 )
 
 // Version is that of the parts' encoding, and of a bundle.
-const Version = 1
+// Format 1 lacks the ranges that mark a cut, and reads as it is.
+const Version = 2
 
 const (
 	chunkSteps = 256
@@ -90,7 +91,7 @@ func readShape(parts Parts) (shape, error) {
 		return shape{}, err
 	}
 	d := decoder{data: data}
-	if version := d.uint(); version != Version {
+	if version := d.uint(); version < 1 || version > Version {
 		return shape{}, fmt.Errorf("the recording has format %d and this kvlab reads %d; use the kvlab that made it", version, Version)
 	}
 	s := shape{d.below(1 << 10), d.below(1 << 10), d.below(experiment.MaxLanes + 1), d.below(maxPositions), d.below(maxPositions)}

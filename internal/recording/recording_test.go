@@ -261,7 +261,7 @@ func TestBundleOfAnotherVersionIsRefused(t *testing.T) {
 	if err := errors.Join(writeFile(archive, indexFile, data), archive.Close()); err != nil {
 		t.Fatal(err)
 	}
-	for words, data := range map[string][]byte{"format 2": file.Bytes(), "not a kvlab bundle": file.Bytes()[:20]} {
+	for words, data := range map[string][]byte{fmt.Sprint("format ", Version+1): file.Bytes(), "not a kvlab bundle": file.Bytes()[:20]} {
 		if _, err := ReadBundle(data); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("got %v, want %q", err, words)
 		}
