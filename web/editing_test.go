@@ -124,7 +124,7 @@ func TestAFaultIsMarkedAndInView(t *testing.T) {
 	p.Until(`!document.querySelector(".fault")`)
 	p.Click(".policies li:last-child summary", "")
 	p.Fill(`li:last-child [name="score"]`, formula)
-	p.See(`.fault [name="score"]`, "")
+	p.inView(`.fault [name="score"]`, "")
 	p.inView(".formula mark", "a")
 	if after := tab.Eval[string](p.Tab, `document.querySelector(".formula mark").nextSibling.data`); after != "gee " {
 		t.Errorf("the mark stands before %q", after)
@@ -211,13 +211,15 @@ func TestAChatIsPastedEditedAndRun(t *testing.T) {
 	p.Click("button", "+ Message")
 	p.Until(`document.activeElement.matches(".chat li:nth-child(4) textarea")`)
 	p.Press("Which order?")
-	p.Click(".check", "Reply to each user turn")
-	p.See(".check", "Also answer")
-	shoot(p, "chat")
 	p.Click(".run", "Run")
 	p.finished()
 	p.Click(".tabs button", "YAML")
 	p.shows(kvlabRun(t, p.value(".code textarea")))
+
+	p.Click(".tabs button", "Form")
+	p.Click(".check", "Reply to each user turn")
+	p.See(".check", "Also answer")
+	p.Click(".tabs button", "YAML")
 	if source := p.value(".code textarea"); !strings.Contains(source, "turns:") || !strings.Contains(source, "Which order?") {
 		t.Errorf("the cell is:\n%s", source)
 	}

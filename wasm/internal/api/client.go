@@ -33,7 +33,7 @@ type Client struct {
 	// Lost is set while streams wait for the connection to come back.
 	Lost bool
 	// Locked is set from when the server wants its token until Unlock. Calls and streams
-	// wait meanwhile. OnLocked, if set, is called each time that one has to.
+	// wait meanwhile. OnLocked, if set, is called at the start, and for each stream that opens.
 	Locked   bool
 	OnLocked func()
 
@@ -70,10 +70,10 @@ func (c Call) Where(key, value string) Call {
 
 // lock keeps what the server has refused for want of its token.
 func (c *Client) lock(retry func()) {
-	c.Locked, c.held = true, append(c.held, retry)
-	if c.OnLocked != nil {
+	if !c.Locked && c.OnLocked != nil {
 		c.OnLocked()
 	}
+	c.Locked, c.held = true, append(c.held, retry)
 }
 
 // Unlock sends again what was refused, once there is a session.

@@ -107,15 +107,6 @@ func (p *Page) Focus(id string) {
 	p.Changed()
 }
 
-// ScrollTo scrolls just far enough to show an element, and leaves the focus where it is.
-func (p *Page) ScrollTo(id string) {
-	p.afterPatch = append(p.afterPatch, func() {
-		if target := document.Call("getElementById", id); target.Truthy() {
-			target.Call("scrollIntoView", map[string]any{"block": "nearest", "behavior": "instant"})
-		}
-	})
-}
-
 // Reveal scrolls just far enough to show an element, unless the user has scrolled away from its top.
 func (p *Page) Reveal(id string) {
 	p.afterPatch = append(p.afterPatch, func() {

@@ -126,6 +126,8 @@ func (p *Page) updateAttributes(e *element, old []ui.Attribute) {
 			e.js.Set("checked", true)
 		case a.Name == ui.Opened:
 			e.js.Set("open", true)
+		case a.Name == ui.InView:
+			p.afterPatch = append(p.afterPatch, func() { e.js.Call("scrollIntoView", map[string]any{"block": "nearest", "behavior": "instant"}) })
 		case a.Name == ui.Modal:
 			p.afterPatch = append(p.afterPatch, func() { e.js.Call("showModal") })
 			e.releases = append(e.releases, func() { e.js.Call("close") })

@@ -94,6 +94,9 @@ func (a *App) travel(from, to *[]action) {
 	a.changed()
 }
 
+// IsTyping reports whether the last action was a keystroke in a cell.
+func (d *Doc) IsTyping(c *Cell) bool { return d.typing.cell == c }
+
 // Type replaces a cell's text from its text editor.
 func (a *App) Type(c *Cell, source string) { a.TypeField(c, "", source) }
 

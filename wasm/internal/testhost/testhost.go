@@ -174,9 +174,6 @@ func (h *Host) Copy(_ string, done func(bool)) { done(false) }
 // Focus does nothing.
 func (h *Host) Focus(string) {}
 
-// ScrollTo does nothing.
-func (h *Host) ScrollTo(string) {}
-
 // Reveal does nothing.
 func (h *Host) Reveal(string) {}
 

@@ -88,6 +88,8 @@ const (
 	Modal   = ".modal"
 	// Opened opens a details element when it appears. The user closes it.
 	Opened = ".opened"
+	// InView scrolls to an element when the attribute appears.
+	InView = ".inView"
 	// ScrollTop is in pixels.
 	ScrollTop = ".scrollTop"
 )

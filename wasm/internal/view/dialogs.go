@@ -196,7 +196,7 @@ func (p *Page) palette() ui.Part {
 	var items ui.Group
 	for i, c := range found {
 		items = append(items, el("li.row", attr("id", id(i)), role("option"), attr("aria-selected", strconv.FormatBool(i == p.choice)),
-			ui.OnClick(func() { run(c) }), el("span", text(c.name)), ui.If(c.keys != "", el("kbd", text(c.keys)))))
+			ui.If(i == p.choice, attr(ui.InView, "")), ui.OnClick(func() { run(c) }), el("span", text(c.name)), ui.If(c.keys != "", el("kbd", text(c.keys)))))
 	}
 	keys := ui.On("keydown", func(e *ui.Event) {
 		found := p.matching() // Typing can be ahead of the list on the screen.
@@ -204,7 +204,6 @@ func (p *Page) palette() ui.Part {
 		e.Handled = p.choice < len(found) && (moves || e.Key == "Enter")
 		if e.Handled && moves {
 			p.choice = (p.choice + move) % len(found)
-			p.browser.ScrollTo(id(p.choice))
 		} else if e.Handled {
 			run(found[p.choice])
 		}

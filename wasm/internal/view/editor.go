@@ -93,7 +93,7 @@ func (p *Page) settingsOf(c *state.Cell) settings {
 
 // marked is for the field at fault. The problem itself stays in view below the form.
 func (s settings) marked() ui.Part {
-	return ui.Group{ui.Class("fault"), attr("id", s.cell.FaultID()), attr("tabindex", "-1")}
+	return ui.Group{ui.Class("fault"), attr("id", s.cell.FaultID()), attr("tabindex", "-1"), ui.If(s.app.Doc.IsTyping(s.cell), attr(ui.InView, ""))}
 }
 
 // faulty marks the field of a key, if it is at fault.

@@ -20,7 +20,6 @@ type Browser interface {
 	Download(name string, data []byte)
 	Focus(id string)
 	Reveal(id string)
-	ScrollTo(id string)
 }
 
 // Page builds the whole page.

@@ -78,7 +78,7 @@ type Traffic struct {
 // Open returns a tab with a fresh profile.
 func Open(browserCtx context.Context, t Failer) *Tab {
 	t.Helper()
-	tab := &Tab{t: t, Patience: 2 * time.Minute}
+	tab := &Tab{t: t, Patience: time.Minute}
 	tab.Ctx, tab.Close = chromedp.NewContext(browserCtx, chromedp.WithNewBrowserContext())
 	tab.check(chromedp.Listen(tab.Ctx, tab.record))
 	tab.Resize(1440, 900)
