@@ -20,7 +20,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def default():
     """A server on the default model."""
-    with kvlab.start(flags=["--device=cpu", "--serve=small=h2o:budget=32"]) as lab:
+    with kvlab.start(flags=["--device=cpu", "--threads=1", "--serve=small=h2o:budget=32"]) as lab:
         if lab.info["models"][0]["download"]:
             pytest.skip("the default model is not in the cache; make test fetches it")
         yield lab
@@ -31,7 +31,7 @@ def command_line():
     """What `kvlab run` gives for a spec."""
 
     def run(**spec):
-        command = [find_program(), "run", "--device=cpu", "--json", "--kept", "-"]
+        command = [find_program(), "run", "--device=cpu", "--threads=1", "--json", "--kept", "-"]
         return json.loads(subprocess.run(command, input=json.dumps(spec), capture_output=True, text=True, check=True).stdout)
 
     return run

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import httpx
@@ -26,6 +27,12 @@ def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
+@cache
+def _client() -> httpx.Client:
+    """One client serves all calls, as making one reads the system's certificates."""
+    return httpx.Client()
+
+
 @dataclass(frozen=True)
 class Server:
     """An address, without its last slash, and the token that it needs, if any."""
@@ -43,7 +50,7 @@ class Server:
     def get(self, path: str, **query: int | str) -> httpx.Response:
         """Read a route under api/v1/."""
         try:
-            response = httpx.get(f"{self.url}/api/v1/{path}", params=query, headers=self._headers, timeout=600)
+            response = _client().get(f"{self.url}/api/v1/{path}", params=query, headers=self._headers, timeout=600)
         except httpx.TransportError as cause:
             raise self._unreachable(cause) from cause
         if response.is_success:
