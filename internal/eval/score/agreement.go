@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -59,7 +58,7 @@ func appendCalls(calls []call, v any) []call {
 	return calls
 }
 
-var jsonOpening = regexp.MustCompile(`\{\s*["}]|\[\s*[\[{"]`)
+var jsonOpening = pattern(`\{\s*["}]|\[\s*[\[{"]`)
 
 // jsonValues finds the objects and lists in a text. It resumes after the place at
 // which a broken one fails, so that its intact inner parts do not pass for valid.
@@ -69,7 +68,7 @@ func jsonValues(text string) []any {
 		return []any{all}
 	}
 	var values []any
-	for m := jsonOpening.FindStringIndex(text); m != nil; m = jsonOpening.FindStringIndex(text) {
+	for m := jsonOpening().FindStringIndex(text); m != nil; m = jsonOpening().FindStringIndex(text) {
 		v, used := decodeJSON(text[m[0]:])
 		if v != nil {
 			values = append(values, v)
@@ -120,8 +119,8 @@ const idCharacter = `[\p{Lu}\p{Ll}\pN]`
 
 var (
 	// idForm leaves out the scripts that have no spaces, in which a number would join its whole sentence.
-	idForm      = regexp.MustCompile(`(?:\B[-−]\d|` + idCharacter + `)` + idCharacter + `*(?:[-_@./:,]` + idCharacter + `+)*`)
-	capitalised = regexp.MustCompile(`[\pL\pN,;] (\p{Lu}[\pL\pM]+)`)
+	idForm      = pattern(`(?:\B[-−]\d|` + idCharacter + `)` + idCharacter + `*(?:[-_@./:,]` + idCharacter + `+)*`)
+	capitalised = pattern(`[\pL\pN,;] (\p{Lu}[\pL\pM]+)`)
 )
 
 // facts are the numbers, ids and names that the reply took from the context. A name
@@ -131,7 +130,7 @@ func facts(reply, context string) []string {
 	names := map[string]bool{}
 	for _, text := range []string{reply, context} {
 		for rest := text; ; {
-			m := capitalised.FindStringSubmatchIndex(rest)
+			m := capitalised().FindStringSubmatchIndex(rest)
 			if m == nil {
 				break
 			}
@@ -142,7 +141,7 @@ func facts(reply, context string) []string {
 	for _, n := range numbers(context) {
 		values[n.value.RatString()] = true
 	}
-	found := slices.DeleteFunc(idForm.FindAllString(reply, -1), func(word string) bool {
+	found := slices.DeleteFunc(idForm().FindAllString(reply, -1), func(word string) bool {
 		if value, ok := plainNumber(word); ok {
 			return !values[value.RatString()]
 		}

@@ -17,10 +17,10 @@ func substring(answer, reference string) float64 {
 	return credit(strings.Contains(strings.ToLower(answer), strings.ToLower(reference)))
 }
 
-var gsm8kMark = regexp.MustCompile(`#### (-?[0-9.,]+)`)
+var gsm8kMark = pattern(`#### (-?[0-9.,]+)`)
 
 func gsm8kAnswer(text string, _ bool) string {
-	if m := gsm8kMark.FindStringSubmatch(text); m != nil {
+	if m := gsm8kMark().FindStringSubmatch(text); m != nil {
 		return strings.ReplaceAll(m[1], ",", "")
 	}
 	return ""
@@ -47,10 +47,10 @@ func longBenchClass(answer string, t Target) (best float64) {
 	return best
 }
 
-var digitRun = regexp.MustCompile(`\d+`)
+var digitRun = pattern(`\d+`)
 
 func longBenchNumber(answer, reference string) float64 {
-	runs, want := digitRun.FindAllString(answer, -1), digitRun.FindString(reference)
+	runs, want := digitRun().FindAllString(answer, -1), digitRun().FindString(reference)
 	var share float64
 	for _, run := range runs {
 		share += credit(run == want)
@@ -82,14 +82,14 @@ func editSimilarity(answer, reference string) float64 {
 	return math.RoundToEven(100*fMeasure(commonLength(a, b), len(a), len(b))) / 100
 }
 
-var longBenchForms = []*regexp.Regexp{
-	regexp.MustCompile(`The correct answer is \(([A-D])\)`),
-	regexp.MustCompile(`The correct answer is ([A-D])`),
+var longBenchForms = []func() *regexp.Regexp{
+	pattern(`The correct answer is \(([A-D])\)`),
+	pattern(`The correct answer is ([A-D])`),
 }
 
 func longBenchLetter(text string, _ bool) string {
 	for _, form := range longBenchForms {
-		if m := form.FindStringSubmatch(strings.ReplaceAll(text, "*", "")); m != nil {
+		if m := form().FindStringSubmatch(strings.ReplaceAll(text, "*", "")); m != nil {
 			return m[1]
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-var boxOpening = regexp.MustCompile(`\\(?:boxed|fbox|framebox)\s*`)
+var boxOpening = pattern(`\\(?:boxed|fbox|framebox)\s*`)
 
 // box is one \boxed{} and its place in a text.
 type box struct {
@@ -18,7 +18,7 @@ type box struct {
 func lastBoxes(text string) []box {
 	const most = 16
 	var boxes []box
-	for _, m := range slices.Backward(boxOpening.FindAllStringIndex(text, -1)) {
+	for _, m := range slices.Backward(boxOpening().FindAllStringIndex(text, -1)) {
 		rest := text[m[1]:]
 		content, length := "", 0
 		if strings.HasPrefix(rest, "{") {
@@ -67,10 +67,10 @@ func closing(text string) int {
 
 var (
 	// Boxes are parts of one answer if the text between them lists them, and concludes nothing.
-	listsBoxes    = regexp.MustCompile(`\b(?:and|or)\b|[,;和或、]|^(?:[\s$*-]|\\[\[\]()]|\\q?quad|\w\s*=)*$`)
-	concludesBox  = regexp.MustCompile(`(?i)[.!?。]\s|\b(?:so|thus|therefore|hence|then|no|not|but|answer|giv\w+|get|which|finally|rather|mean)\b|Rightarrow|implies|所以`)
-	offersAnother = regexp.MustCompile(`\bor\b|或`)
-	scaleAfterBox = regexp.MustCompile(`^(?:[ $]|\\\)|\\text\{)*(` + scaleWords + `)`)
+	listsBoxes    = pattern(`\b(?:and|or)\b|[,;和或、]|^(?:[\s$*-]|\\[\[\]()]|\\q?quad|\w\s*=)*$`)
+	concludesBox  = pattern(`(?i)[.!?。]\s|\b(?:so|thus|therefore|hence|then|no|not|but|answer|giv\w+|get|which|finally|rather|mean)\b|Rightarrow|implies|所以`)
+	offersAnother = pattern(`\bor\b|或`)
+	scaleAfterBox = pattern(`^(?:[ $]|\\\)|\\text\{)*(` + scaleWords + `)`)
 )
 
 // finalBoxes is the last box, with those that are listed beside it. It is "" if the
@@ -86,19 +86,19 @@ func finalBoxes(text string, cutOff bool) string {
 		return ""
 	}
 	answer, listed := boxes[0].content, []string{boxes[0].content}
-	if m := scaleAfterBox.FindStringSubmatch(after); m != nil {
+	if m := scaleAfterBox().FindStringSubmatch(after); m != nil {
 		answer += " " + m[1]
 	}
 	for i, earlier := range boxes[1:] {
 		gap := text[earlier.end:boxes[i].start]
-		if len(gap) > longestGap || !listsBoxes.MatchString(gap) || concludesBox.MatchString(gap) || retraction.MatchString(gap) {
+		if len(gap) > longestGap || !listsBoxes().MatchString(gap) || concludesBox().MatchString(gap) || retraction().MatchString(gap) {
 			break
 		}
 		if slices.ContainsFunc(listed, func(other string) bool { return sameMaths(earlier.content, other) == 1 }) {
 			continue
 		}
 		separator := ", "
-		if offersAnother.MatchString(gap) {
+		if offersAnother().MatchString(gap) {
 			separator = " or "
 		}
 		answer, listed = earlier.content+separator+answer, append(listed, earlier.content)
@@ -108,12 +108,12 @@ func finalBoxes(text string, cutOff bool) string {
 
 var (
 	// conclusion is a last sentence such as "So the area is 12."
-	conclusion = regexp.MustCompile(`(?i)(?:^|[.\n]\s*)(?:so|thus|therefore|hence),? (?:[^.\n]*\b(?:is|are|equals|get) )?((?:[^.\n]|\.\d)+)\.?\s*$`)
+	conclusion = pattern(`(?i)(?:^|[.\n]\s*)(?:so|thus|therefore|hence),? (?:[^.\n]*\b(?:is|are|equals|get) )?((?:[^.\n]|\.\d)+)\.?\s*$`)
 	// lastFormula is a last sentence with one formula, such as "We find that $x < 3$."
-	lastFormula = regexp.MustCompile(`(?:^|[.\n])[\pL ,:']*(\$\$?[^$]+\$\$?|\\\([^\n]+?\\\)|\\\[[^\]]+\\\])(?: is (?:the|our) (?:\w+ )?(?:answer|solution|result))?\.?$`)
-	tentative   = regexp.MustCompile(`(?i)\b(?:let|try|tried|check|consider|guess|given|start|need|maybe|perhaps|or|than)\b`)
-	leadIn      = regexp.MustCompile(`^(?:[A-Za-z']+,? )*(?:is|are|equals|exactly) `)
-	proseWord   = regexp.MustCompile(`(?:^|[^\\A-Za-z{])[A-Za-z]{4,}\s`)
+	lastFormula = pattern(`(?:^|[.\n])[\pL ,:']*(\$\$?[^$]+\$\$?|\\\([^\n]+?\\\)|\\\[[^\]]+\\\])(?: is (?:the|our) (?:\w+ )?(?:answer|solution|result))?\.?$`)
+	tentative   = pattern(`(?i)\b(?:let|try|tried|check|consider|guess|given|start|need|maybe|perhaps|or|than)\b`)
+	leadIn      = pattern(`^(?:[A-Za-z']+,? )*(?:is|are|equals|exactly) `)
+	proseWord   = pattern(`(?:^|[^\\A-Za-z{])[A-Za-z]{4,}\s`)
 )
 
 // finalMaths takes the last boxes, else an answer that is stated as such, else a
@@ -125,20 +125,20 @@ func finalMaths(text string, cutOff bool) string {
 	text = strings.TrimSpace(narrow(text))
 	answer, after := statedAnswer(text, cutOff)
 	switch {
-	case answer != "" && retraction.MatchString(after):
+	case answer != "" && retraction().MatchString(after):
 		return ""
-	case answer != "" && !doubt.MatchString(answer):
-		return leadIn.ReplaceAllString(answer, "")
+	case answer != "" && !doubt().MatchString(answer):
+		return leadIn().ReplaceAllString(answer, "")
 	case answer != "" || cutOff:
 		return answer
 	}
-	for _, form := range []*regexp.Regexp{lastFormula, conclusion} {
+	for _, form := range []*regexp.Regexp{lastFormula(), conclusion()} {
 		m := form.FindStringSubmatch(text)
-		if m != nil && !doubt.MatchString(m[0]) && !tentative.MatchString(strings.Replace(m[0], m[1], "", 1)) {
+		if m != nil && !doubt().MatchString(m[0]) && !tentative().MatchString(strings.Replace(m[0], m[1], "", 1)) {
 			return strings.ReplaceAll(m[1], "**", "")
 		}
 	}
-	if len(text) > maxMaths || proseWord.MatchString(text) {
+	if len(text) > maxMaths || proseWord().MatchString(text) {
 		return ""
 	}
 	return strings.Trim(text, "*")

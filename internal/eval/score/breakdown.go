@@ -1,7 +1,6 @@
 package score
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -32,11 +31,11 @@ func Breakdown(reply, baseline Reply) string {
 func BrokeDown(reply, baseline Reply) bool { return Breakdown(reply, baseline) != "" }
 
 // piece is a word, a number or a run of signs, so that a rule of dashes is no loop.
-var piece = regexp.MustCompile(`[\p{Han}\p{Hiragana}\p{Katakana}]|[\pL\pM]+|\pN+|[^\pL\pN\s]+`)
+var piece = pattern(`[\p{Han}\p{Hiragana}\p{Katakana}]|[\pL\pM]+|\pN+|[^\pL\pN\s]+`)
 
 func loops(text string) bool {
 	ids, seen := []int(nil), map[string]int{}
-	for _, p := range piece.FindAllString(text, -1) {
+	for _, p := range piece().FindAllString(text, -1) {
 		if _, known := seen[p]; !known {
 			seen[p] = len(seen)
 		}
@@ -99,9 +98,9 @@ func hasBrokenCharacter(text string) bool {
 }
 
 var (
-	strayMarks = regexp.MustCompile(`^[,.;:!?)'"]+$|^[,;]|[,;]{2}|[@#$%^&~]{2}[^\s#$]|\pL[@#$%^&~;]+\pL.*[@#$%^&~;]`)
-	gluedWords = regexp.MustCompile(`^\pL*(?:\p{Ll}\p{Lu}\pL*){3}$|[a-zA-Z]{30}|\p{Latin}[\p{Cyrillic}\p{Arabic}]|[\p{Cyrillic}\p{Arabic}]\p{Latin}`)
-	noVowel    = regexp.MustCompile(`^[b-df-hj-np-tv-xz]{4,}$`)
+	strayMarks = pattern(`^[,.;:!?)'"]+$|^[,;]|[,;]{2}|[@#$%^&~]{2}[^\s#$]|\pL[@#$%^&~;]+\pL.*[@#$%^&~;]`)
+	gluedWords = pattern(`^\pL*(?:\p{Ll}\p{Lu}\pL*){3}$|[a-zA-Z]{30}|\p{Latin}[\p{Cyrillic}\p{Arabic}]|[\p{Cyrillic}\p{Arabic}]\p{Latin}`)
+	noVowel    = pattern(`^[b-df-hj-np-tv-xz]{4,}$`)
 )
 
 // fillers have no meaning alone, so that three in a row are seldom language.
@@ -113,7 +112,7 @@ func isOdd(word string) bool {
 	if len(bare) < 30 && strings.ContainsAny(bare, "aeiou") && !strings.ContainsFunc(bare, func(r rune) bool { return r < 'a' || r > 'z' }) {
 		return false
 	}
-	return strayMarks.MatchString(word) || gluedWords.MatchString(word) || noVowel.MatchString(word)
+	return strayMarks().MatchString(word) || gluedWords().MatchString(word) || noVowel().MatchString(word)
 }
 
 // oddShare is the share of the words that no writer would put where they stand.

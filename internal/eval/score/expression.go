@@ -24,7 +24,7 @@ func sameValue(a, b string) bool {
 	for point := range pointScales {
 		x, xVaries := evaluate(a, point)
 		y, yVaries := evaluate(b, point)
-		if point >= safePoints && !(x.defined() && y.defined()) {
+		if point >= safePoints && (!x.defined() || !y.defined()) {
 			continue
 		}
 		if !x.equals(y) {
@@ -83,12 +83,12 @@ type expression struct {
 }
 
 var (
-	decimal       = regexp.MustCompile(`^(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3}$)?`)
-	mixedFraction = regexp.MustCompile(`^\\frac\{\d+\}\{\d+\}`)
-	variable      = regexp.MustCompile(`^[a-zA-Zα-ωΑ-Ω](?:_\w|_\{[^{}]*\})?'*`)
-	trigonometry  = regexp.MustCompile(`sin|cos|tan|cot|sec|csc`)
-	functionName  = regexp.MustCompile(`^\\?((?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|ln|log|exp|sqrt)`)
-	unknownCall   = regexp.MustCompile(`^[fgh]'*\(`)
+	decimal       = pattern(`^(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3}$)?`)
+	mixedFraction = pattern(`^\\frac\{\d+\}\{\d+\}`)
+	variable      = pattern(`^[a-zA-Zα-ωΑ-Ω](?:_\w|_\{[^{}]*\})?'*`)
+	trigonometry  = pattern(`sin|cos|tan|cot|sec|csc`)
+	functionName  = pattern(`^\\?((?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|ln|log|exp|sqrt)`)
+	unknownCall   = pattern(`^[fgh]'*\(`)
 )
 
 var functions = map[string]func(complex128) complex128{
@@ -199,7 +199,7 @@ func (e *expression) group(closer string) value {
 }
 
 func (e *expression) digits() value {
-	r, ok := new(big.Rat).SetString(e.takeMatch(decimal))
+	r, ok := new(big.Rat).SetString(e.takeMatch(decimal()))
 	if !ok || e.nextIsOneOf(".") {
 		return e.fail()
 	}
@@ -210,7 +210,7 @@ func (e *expression) atom() value {
 	switch {
 	case e.nextIsOneOf("0123456789."):
 		v := e.digits()
-		if mixedFraction.MatchString(e.rest) {
+		if mixedFraction().MatchString(e.rest) {
 			return v.plus(e.atom())
 		}
 		return v
@@ -239,9 +239,9 @@ func (e *expression) atom() value {
 		return e.exponent().raised(whole(1).over(whole(2)))
 	case e.take("π"), e.take("pi"):
 		return about(math.Pi)
-	case functionName.MatchString(e.rest):
-		return e.call(strings.TrimPrefix(e.takeMatch(functionName), `\`))
-	case unknownCall.MatchString(e.rest): // f(x+1) is no product
+	case functionName().MatchString(e.rest):
+		return e.call(strings.TrimPrefix(e.takeMatch(functionName()), `\`))
+	case unknownCall().MatchString(e.rest): // f(x+1) is no product
 		return e.fail()
 	}
 	return e.letter()
@@ -265,7 +265,7 @@ func (e *expression) call(name string) value {
 		argument = e.atom()
 	} else {
 		argument = e.power()
-		for !e.productEnds() && !e.nextIsOneOf("*/") && !functionName.MatchString(e.rest) {
+		for !e.productEnds() && !e.nextIsOneOf("*/") && !functionName().MatchString(e.rest) {
 			argument = argument.times(e.power())
 		}
 	}
@@ -280,7 +280,7 @@ func (e *expression) call(name string) value {
 }
 
 func (e *expression) letter() value {
-	name := e.takeMatch(variable)
+	name := e.takeMatch(variable())
 	switch name {
 	case "":
 		return e.fail()

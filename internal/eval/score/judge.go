@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -33,10 +32,10 @@ const (
 // cache's reply, so that it grades every arm alike.
 type judge struct{ model, address, brief string }
 
-var judgeForm = regexp.MustCompile(`^(\S+?)@(https?://\S+)$`)
+var judgeForm = pattern(`^(\S+?)@(https?://\S+)$`)
 
 func parseJudge(argument, rubric string) (*judge, error) {
-	m := judgeForm.FindStringSubmatch(strings.TrimSpace(argument))
+	m := judgeForm().FindStringSubmatch(strings.TrimSpace(argument))
 	if m == nil {
 		return nil, experiment.Invalidf("scorer judge needs a model and an address, as in judge:my-model@http://localhost:8000/v1")
 	}
@@ -140,7 +139,7 @@ func (j *judge) postOnce(ctx context.Context, body []byte) (status int, header h
 }
 
 // verdictForm has the groups score and, as in 8/10, its scale.
-var verdictForm = regexp.MustCompile(`(?i)(?:\bscore[\s*"]*(?:[:=]|is)|^)[\s*"]*(-?\d*\.?\d+)(?:\s*(?:/|out of)\s*(\d+))?[*"]*\.?[ \t]*(?:$|[\r\n}]|,\s*")`)
+var verdictForm = pattern(`(?i)(?:\bscore[\s*"]*(?:[:=]|is)|^)[\s*"]*(-?\d*\.?\d+)(?:\s*(?:/|out of)\s*(\d+))?[*"]*\.?[ \t]*(?:$|[\r\n}]|,\s*")`)
 
 func readVerdict(body []byte) (Outcome, error) {
 	var completion struct {
@@ -154,7 +153,7 @@ func readVerdict(body []byte) (Outcome, error) {
 	}
 	choice := completion.Choices[0]
 	text := strings.TrimSpace(Reply{Text: choice.Message.Content}.Visible())
-	verdicts := verdictForm.FindAllStringSubmatch(text, -1)
+	verdicts := verdictForm().FindAllStringSubmatch(text, -1)
 	if len(verdicts) == 0 || choice.FinishReason == "length" {
 		return Outcome{}, fmt.Errorf("it did not end with a score, but said %.200q; choose a more capable judge", text)
 	}

@@ -1,7 +1,6 @@
 package score
 
 import (
-	"regexp"
 	"strings"
 	"unicode/utf8"
 )
@@ -10,21 +9,21 @@ import (
 const textMark = "¶"
 
 var (
-	textCommand  = regexp.MustCompile(`\\(?:text|textbf|textit|textrm|textnormal|mbox|mathrm)\s*\{([^{}]*)\}`)
-	styleCommand = regexp.MustCompile(`\\(?:mathbf|mathit|boldsymbol|bm|operatorname|boxed)\s*\{([^{}]*)\}`)
-	command      = regexp.MustCompile(`\\(?:[a-zA-Z]+|[^a-zA-Z])`)
-	notWords     = regexp.MustCompile(`^\s*(?:[eid]|[^\pL].*|)\s*$`)
-	andWord      = regexp.MustCompile(`,?[\s¶]*(?:\band\b|[和且])`)
-	orWord       = regexp.MustCompile(`,?[\s¶]*(?:\bor\b|或者?)`)
-	repeating    = regexp.MustCompile(`(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}`)
-	superscript  = regexp.MustCompile(`[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+`)
-	digitsRun    = regexp.MustCompile(`\d[\d,]*\d`)
-	thousands    = regexp.MustCompile(`^[1-9]\d{0,2}(?:,\d{3})+$`)
-	spacedDigits = regexp.MustCompile(`\b[1-9]\d{0,2}(?: \d{3})+\b`)
-	spacedMixed  = regexp.MustCompile(`(\d) +(\d+)/(\d+)`)
-	digitsApart  = regexp.MustCompile(`(^|[^\d^_])(\d+) +(\d)`)
-	shortFrac    = regexp.MustCompile(`\\frac\s*(\d)\s*(\d)`)
-	subscript    = regexp.MustCompile(`_\{(\w)\}`)
+	textCommand  = pattern(`\\(?:text|textbf|textit|textrm|textnormal|mbox|mathrm)\s*\{([^{}]*)\}`)
+	styleCommand = pattern(`\\(?:mathbf|mathit|boldsymbol|bm|operatorname|boxed)\s*\{([^{}]*)\}`)
+	command      = pattern(`\\(?:[a-zA-Z]+|[^a-zA-Z])`)
+	notWords     = pattern(`^\s*(?:[eid]|[^\pL].*|)\s*$`)
+	andWord      = pattern(`,?[\s¶]*(?:\band\b|[和且])`)
+	orWord       = pattern(`,?[\s¶]*(?:\bor\b|或者?)`)
+	repeating    = pattern(`(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}`)
+	superscript  = pattern(`[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+`)
+	digitsRun    = pattern(`\d[\d,]*\d`)
+	thousands    = pattern(`^[1-9]\d{0,2}(?:,\d{3})+$`)
+	spacedDigits = pattern(`\b[1-9]\d{0,2}(?: \d{3})+\b`)
+	spacedMixed  = pattern(`(\d) +(\d+)/(\d+)`)
+	digitsApart  = pattern(`(^|[^\d^_])(\d+) +(\d)`)
+	shortFrac    = pattern(`\\frac\s*(\d)\s*(\d)`)
+	subscript    = pattern(`_\{(\w)\}`)
 
 	plainSuperscript = strings.NewReplacer("⁻", "-", "⁰", "0", "¹", "1", "²", "2", "³", "3", "⁴", "4", "⁵", "5", "⁶", "6", "⁷", "7", "⁸", "8", "⁹", "9")
 	plainSigns       = strings.NewReplacer(
@@ -50,42 +49,42 @@ var symbols = map[string]string{
 // plainMaths rewrites an answer so that each operator has one spelling, and a comma
 // only ever parts a list.
 func plainMaths(text string) string {
-	text = styleCommand.ReplaceAllString(narrow(text), "$1")
-	text = textCommand.ReplaceAllStringFunc(text, func(whole string) string {
-		content := textCommand.FindStringSubmatch(whole)[1]
-		if notWords.MatchString(content) {
+	text = styleCommand().ReplaceAllString(narrow(text), "$1")
+	text = textCommand().ReplaceAllStringFunc(text, func(whole string) string {
+		content := textCommand().FindStringSubmatch(whole)[1]
+		if notWords().MatchString(content) {
 			return content
 		}
 		return textMark + content + " "
 	})
-	text = repeating.ReplaceAllStringFunc(plainSigns.Replace(text), func(whole string) string {
-		m := repeating.FindStringSubmatch(whole)
+	text = repeating().ReplaceAllStringFunc(plainSigns.Replace(text), func(whole string) string {
+		m := repeating().FindStringSubmatch(whole)
 		return "{0" + m[1] + "." + m[2] + "+" + m[3] + "/" + strings.Repeat("9", len(m[3])) + strings.Repeat("0", len(m[2])) + "}"
 	})
-	text = command.ReplaceAllStringFunc(text, func(name string) string {
+	text = command().ReplaceAllStringFunc(text, func(name string) string {
 		if symbol, known := symbols[name[1:]]; known {
 			return symbol
 		}
 		return name
 	})
-	text = superscript.ReplaceAllStringFunc(text, func(power string) string { return "^{" + plainSuperscript.Replace(power) + "}" })
-	text = orWord.ReplaceAllString(andWord.ReplaceAllString(text, "∧"), "∨")
-	text = subscript.ReplaceAllString(shortFrac.ReplaceAllString(text, `\frac{$1}{$2}`), "_$1")
+	text = superscript().ReplaceAllStringFunc(text, func(power string) string { return "^{" + plainSuperscript.Replace(power) + "}" })
+	text = orWord().ReplaceAllString(andWord().ReplaceAllString(text, "∧"), "∨")
+	text = subscript().ReplaceAllString(shortFrac().ReplaceAllString(text, `\frac{$1}{$2}`), "_$1")
 	return strings.TrimSuffix(strings.TrimSpace(joinDigits(text)), ".")
 }
 
 // joinDigits reads 7,120 and 7 120 as one number, but "7, 120", (7,120) and "7 12" as two.
 func joinDigits(text string) string {
 	bracketed := strings.ContainsAny(text, "([⦃")
-	text = digitsRun.ReplaceAllStringFunc(text, func(run string) string {
-		if thousands.MatchString(run) && (!bracketed || strings.Contains(run, ",0")) {
+	text = digitsRun().ReplaceAllStringFunc(text, func(run string) string {
+		if thousands().MatchString(run) && (!bracketed || strings.Contains(run, ",0")) {
 			return strings.ReplaceAll(run, ",", "")
 		}
 		return run
 	})
-	text = spacedMixed.ReplaceAllString(text, `$1\frac{$2}{$3}`)
-	text = spacedDigits.ReplaceAllStringFunc(text, func(run string) string { return strings.ReplaceAll(run, " ", "") })
-	return digitsApart.ReplaceAllString(text, "$1$2,$3")
+	text = spacedMixed().ReplaceAllString(text, `$1\frac{$2}{$3}`)
+	text = spacedDigits().ReplaceAllStringFunc(text, func(run string) string { return strings.ReplaceAll(run, " ", "") })
+	return digitsApart().ReplaceAllString(text, "$1$2,$3")
 }
 
 var squeezer = strings.NewReplacer(" ", "", textMark, "")

@@ -3,7 +3,6 @@ package score
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -107,10 +106,10 @@ func (c *comparison) sameList(got, want list) bool {
 		isCondition := strings.ContainsAny(strings.Join(want.members, ""), "<>≤≥≠")
 		return (!isCondition || got.either == want.either) && c.sameMembers(got.members, want.members)
 	case len(want.members) == 1 && strings.ContainsAny(want.members[0], "=∈"):
-		value, ok := c.valueOf(readChain(want.members[0]), nameForm)
+		value, ok := c.valueOf(readChain(want.members[0]), nameForm())
 		return ok && c.sameList(got, readList(value))
 	case len(got.members) == 1 && strings.ContainsAny(got.members[0], "=∈"):
-		value, ok := c.valueOf(readChain(got.members[0]), askedForm)
+		value, ok := c.valueOf(readChain(got.members[0]), askedForm())
 		return ok && c.sameList(readList(value), want)
 	}
 	// "4, 9" may leave out the brackets of (4, 9).
@@ -120,13 +119,13 @@ func (c *comparison) sameList(got, want list) bool {
 
 func (l list) asTuple() string { return "(" + strings.Join(l.members, ", ") + ")" }
 
-var assignment = regexp.MustCompile(`^(\pL)\s*=([^=]+)$`)
+var assignment = pattern(`^(\pL)\s*=([^=]+)$`)
 
 // assignedTuple turns "y=9, x=4" into (4, 9). It is "" unless each member sets another letter.
 func (l list) assignedTuple() string {
 	values := map[string]string{}
 	for _, member := range l.members {
-		if m := assignment.FindStringSubmatch(member); m != nil {
+		if m := assignment().FindStringSubmatch(member); m != nil {
 			values[m[1]] = m[2]
 		}
 	}
@@ -157,7 +156,7 @@ func pairOff[T any](got, want []T, same func(got, want T) bool) bool {
 	return len(unpaired) == 0
 }
 
-var matrixForm = regexp.MustCompile(`^[(\[]?\s*\\begin\{(?:[pb]?matrix|array\}\{[lcr]+)\}(.*?)(?:\\\\)?\s*\\end\{(?:[pb]?matrix|array)\}\s*[)\]]?$`)
+var matrixForm = pattern(`^[(\[]?\s*\\begin\{(?:[pb]?matrix|array\}\{[lcr]+)\}(.*?)(?:\\\\)?\s*\\end\{(?:[pb]?matrix|array)\}\s*[)\]]?$`)
 
 // sameTerm compares what is neither a list nor a relation: a union, a matrix, a tuple,
 // an interval, a ratio or a single value.
@@ -178,7 +177,7 @@ func (c *comparison) sameTerm(got, want string) bool {
 }
 
 func matrixRows(text string) (rows [][]string) {
-	m := matrixForm.FindStringSubmatch(text)
+	m := matrixForm().FindStringSubmatch(text)
 	if m == nil {
 		return nil
 	}

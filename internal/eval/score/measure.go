@@ -2,7 +2,6 @@ package score
 
 import (
 	"cmp"
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -12,29 +11,29 @@ type measure struct{ formula, unit string }
 
 var (
 	// unitStart finds where words may follow a value: a text, a sign, or letters after a space.
-	unitStart = regexp.MustCompile(`[\d})π!](\s*[¶%°¢€]|\s+\pL|\s*\p{Han}|(?:[cmk]m|kg|ml|mph)\b)`)
-	unitOnly  = regexp.MustCompile(`^(?:[\pL\s¶%°¢€£¥$/.*'-]|\^\{?-?\d\}?|\b[23]\b)+$`)
+	unitStart = pattern(`[\d})π!](\s*[¶%°¢€]|\s+\pL|\s*\p{Han}|(?:[cmk]m|kg|ml|mph)\b)`)
+	unitOnly  = pattern(`^(?:[\pL\s¶%°¢€£¥$/.*'-]|\^\{?-?\d\}?|\b[23]\b)+$`)
 	// changesValue are words that cannot be dropped as a unit can.
-	changesValue = regexp.MustCompile(`(?i)^\s*(?:squared|cubed)|\b(?:more|less|fewer|least|most|not|wrong|incorrect|half|halves|thirds?|fourths?|fifths?|` +
+	changesValue = pattern(`(?i)^\s*(?:squared|cubed)|\b(?:more|less|fewer|least|most|not|wrong|incorrect|half|halves|thirds?|fourths?|fifths?|` +
 		`\w+(?:enth|xth|edth|ndth|onth)s?|eighths?|ninths?|factorial|pi|plus|minus|root|sqrt|sin|cos|tan|log|ln|below|infinity)\b`)
-	leadingScale = regexp.MustCompile(`^[\s¶]*(` + scaleWords + `|dozens?\b)`)
-	currencySign = regexp.MustCompile(`^(-?)\s*([¤€£¥])`)
-	longWord     = regexp.MustCompile(`^\s*(?:[a-zA-Z]{4,}|\p{Han})`)
-	onlyWords    = regexp.MustCompile(`^\(?\pL+\)?$`)
-	hasWord      = regexp.MustCompile(`¶|\p{Han}|^[A-Za-z]{3,}$|^[A-Za-z]+(?: [A-Za-z]{2,})+$`)
+	leadingScale = pattern(`^[\s¶]*(` + scaleWords + `|dozens?\b)`)
+	currencySign = pattern(`^(-?)\s*([¤€£¥])`)
+	longWord     = pattern(`^\s*(?:[a-zA-Z]{4,}|\p{Han})`)
+	onlyWords    = pattern(`^\(?\pL+\)?$`)
+	hasWord      = pattern(`¶|\p{Han}|^[A-Za-z]{3,}$|^[A-Za-z]+(?: [A-Za-z]{2,})+$`)
 )
 
 func readMeasure(text string) measure {
 	m := measure{formula: text}
-	if sign := currencySign.FindStringSubmatch(text); sign != nil {
+	if sign := currencySign().FindStringSubmatch(text); sign != nil {
 		m = measure{sign[1] + text[len(sign[0]):], strings.ReplaceAll(sign[2], "¤", "$")}
 	}
-	at := unitStart.FindStringSubmatchIndex(m.formula)
-	if at == nil || trigonometry.MatchString(m.formula[:at[2]]) {
+	at := unitStart().FindStringSubmatchIndex(m.formula)
+	if at == nil || trigonometry().MatchString(m.formula[:at[2]]) {
 		return m
 	}
 	value, words := m.formula[:at[2]], m.formula[at[2]:]
-	for scale := leadingScale.FindStringSubmatch(words); scale != nil; scale = leadingScale.FindStringSubmatch(words) {
+	for scale := leadingScale().FindStringSubmatch(words); scale != nil; scale = leadingScale().FindStringSubmatch(words) {
 		const dozen = 12
 		value, words = "("+value+")*"+strconv.FormatInt(cmp.Or(scaleOf(scale[1]), dozen), 10), words[len(scale[0]):]
 	}
@@ -43,8 +42,8 @@ func readMeasure(text string) measure {
 	}
 	spaced := strings.ReplaceAll(words, textMark, " ")
 	unit, known := unitName(spaced)
-	isUnit := known || strings.Contains(words, textMark) || longWord.MatchString(words)
-	if !isUnit || !unitOnly.MatchString(words) || changesValue.MatchString(spaced) {
+	isUnit := known || strings.Contains(words, textMark) || longWord().MatchString(words)
+	if !isUnit || !unitOnly().MatchString(words) || changesValue().MatchString(spaced) {
 		return m
 	}
 	if m.unit != "" && !known {
@@ -72,9 +71,9 @@ func sameMeasure(got, want measure) bool {
 }
 
 // isWords tells "stop" from a product of four variables, which would equal "pots".
-func isWords(formula string) bool { return hasWord.MatchString(formula) }
+func isWords(formula string) bool { return hasWord().MatchString(formula) }
 
 func isChoice(formula string) bool {
 	bare := strings.ToLower(strings.Trim(formula, "()"))
-	return onlyWords.MatchString(formula) && (len(bare) == 1 && bare <= "e" || bare == "no")
+	return onlyWords().MatchString(formula) && (len(bare) == 1 && bare <= "e" || bare == "no")
 }

@@ -2,7 +2,6 @@ package score
 
 import (
 	"math/big"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,16 +13,16 @@ const maxDigits = 400
 
 var (
 	// numberForm has the groups sign, currency, digits and denominator.
-	numberForm = regexp.MustCompile(
+	numberForm = pattern(
 		`([-−–]?)(?:\\?([$€£¥]))?((?:\d{1,3}(?:[,\x{a0}\x{2009}\x{202f}]\d{3})+\b|\d+)(?:\.\d+)?(?:[eE][-+]?\d{1,3}\b)?|\B\.\d+)(?:/(\d+)\b)?`)
 	ungrouped  = strings.NewReplacer(",", "", "\u00a0", "", "\u2009", "", "\u202f", "")
-	scaleAhead = regexp.MustCompile(`^[ *$]*(` + scaleWords + `)`)
-	shortScale = regexp.MustCompile(`^(?:k|K|M|B|bn)\b`)
+	scaleAhead = pattern(`^[ *$]*(` + scaleWords + `)`)
+	shortScale = pattern(`^(?:k|K|M|B|bn)\b`)
 	// codeAhead follows digits that open a code, such as 7B2 or 3D, and not a quantity, such as 12kg.
-	codeAhead   = regexp.MustCompile(`^(?:[A-Za-z]+\d[A-Za-z\d]*|[ABDEG-JO-UX-Z][A-Z]*\b)`)
-	areaAhead   = regexp.MustCompile(`^(?:[ckm]?m|ft)[23]\b`)
-	unitAhead   = regexp.MustCompile(`^[ *$\\]*(?:[°%¢€$℃℉]|\pL)(?:[\pL /°²³]|\^\{?\d|\.m\b){0,40}`)
-	indexOfName = regexp.MustCompile(`[\pL}](?:\^[{(]?|_\{?)$`)
+	codeAhead   = pattern(`^(?:[A-Za-z]+\d[A-Za-z\d]*|[ABDEG-JO-UX-Z][A-Z]*\b)`)
+	areaAhead   = pattern(`^(?:[ckm]?m|ft)[23]\b`)
+	unitAhead   = pattern(`^[ *$\\]*(?:[°%¢€$℃℉]|\pL)(?:[\pL /°²³]|\^\{?\d|\.m\b){0,40}`)
+	indexOfName = pattern(`[\pL}](?:\^[{(]?|_\{?)$`)
 )
 
 var shortScales = map[string]int64{"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
@@ -40,7 +39,7 @@ type number struct {
 // numbers finds each number. A dash after a word or a number is no minus sign.
 func numbers(text string) []number {
 	var found []number
-	for _, m := range numberForm.FindAllStringSubmatchIndex(text, -1) {
+	for _, m := range numberForm().FindAllStringSubmatchIndex(text, -1) {
 		if m[1]-m[0] > maxDigits {
 			continue
 		}
@@ -64,8 +63,8 @@ func numbers(text string) []number {
 		}
 		n.readScale(text)
 		after := nearby(text, n.end)
-		opensCode := codeAhead.MatchString(after) && !areaAhead.MatchString(after)
-		isIndex := strings.ContainsRune("^_{(", before) && indexOfName.MatchString(text[max(0, m[0]-8):m[0]])
+		opensCode := codeAhead().MatchString(after) && !areaAhead().MatchString(after)
+		isIndex := strings.ContainsRune("^_{(", before) && indexOfName().MatchString(text[max(0, m[0]-8):m[0]])
 		n.inWord = n.inWord || opensCode || isIndex
 		found = append(found, n)
 	}
@@ -77,13 +76,13 @@ func nearby(text string, offset int) string { return text[offset:min(len(text), 
 
 // readScale takes in the words of "2 hundred thousand", or the letter of "$4M".
 func (n *number) readScale(text string) {
-	short := shortScale.FindString(nearby(text, n.end))
+	short := shortScale().FindString(nearby(text, n.end))
 	if short == "k" || short != "" && n.currency != "" {
 		n.value.Mul(n.value, big.NewRat(shortScales[short], 1))
 		n.end += len(short)
 	}
 	for range 3 {
-		m := scaleAhead.FindStringSubmatch(nearby(text, n.end))
+		m := scaleAhead().FindStringSubmatch(nearby(text, n.end))
 		if m == nil {
 			return
 		}
@@ -94,7 +93,7 @@ func (n *number) readScale(text string) {
 
 // unit is the number's unit, if it has a known one, and the text that names it.
 func (n number) unit(text string) (name, written string) {
-	written = unitAhead.FindString(nearby(text, n.end))
+	written = unitAhead().FindString(nearby(text, n.end))
 	name, known := unitName(strings.TrimLeft(written, ` *$\`))
 	if !known {
 		return n.currency, ""
@@ -141,18 +140,18 @@ func readQuantity(text string) (quantity, bool) {
 var (
 	latexSpacing = strings.NewReplacer("{,}", ",", `,\!`, ",", `\,`, "", `\!`, "", `\ `, " ", `^\circ`, "°", `^{\circ}`, "°",
 		"½", " 1/2", "¼", " 1/4", "¾", " 3/4", "⅓", " 1/3", "⅔", " 2/3")
-	latexRatio       = regexp.MustCompile(`\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))`)
-	digitBeforeRatio = regexp.MustCompile(`(\d)(\\[dt]?frac)`)
-	wholeAndPart     = regexp.MustCompile(`\b(\d{1,9}) +(\d{1,4})/(\d{1,4})\b`)
-	spacedZeros      = regexp.MustCompile(`\b\d{1,3}(?: \d{3})* 0\d\d(?: \d{3})*\b`)
+	latexRatio       = pattern(`\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))`)
+	digitBeforeRatio = pattern(`(\d)(\\[dt]?frac)`)
+	wholeAndPart     = pattern(`\b(\d{1,9}) +(\d{1,4})/(\d{1,4})\b`)
+	spacedZeros      = pattern(`\b\d{1,3}(?: \d{3})* 0\d\d(?: \d{3})*\b`)
 )
 
 // plainDigits rewrites numbers in the forms that numberForm knows.
 func plainDigits(text string) string {
-	text = textCommand.ReplaceAllString(latexSpacing.Replace(narrow(text)), " $1")
-	text = latexRatio.ReplaceAllString(digitBeforeRatio.ReplaceAllString(text, "$1 $2"), "$1$2/$3$4")
-	text = spacedZeros.ReplaceAllStringFunc(text, func(digits string) string { return strings.ReplaceAll(digits, " ", "") })
-	return wholeAndPart.ReplaceAllStringFunc(text, func(mixed string) string {
+	text = textCommand().ReplaceAllString(latexSpacing.Replace(narrow(text)), " $1")
+	text = latexRatio().ReplaceAllString(digitBeforeRatio().ReplaceAllString(text, "$1 $2"), "$1$2/$3$4")
+	text = spacedZeros().ReplaceAllStringFunc(text, func(digits string) string { return strings.ReplaceAll(digits, " ", "") })
+	return wholeAndPart().ReplaceAllStringFunc(text, func(mixed string) string {
 		whole, part, _ := strings.Cut(mixed, " ")
 		sum, _ := new(big.Rat).SetString(whole + ".0")
 		if fraction, ok := new(big.Rat).SetString(strings.TrimSpace(part)); ok {
@@ -164,13 +163,13 @@ func plainDigits(text string) string {
 
 var (
 	// A number between these is part of a formula, a time or a choice of two, and is not the answer alone.
-	formulaBefore = regexp.MustCompile(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d[:.,]|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
-	formulaAfter  = regexp.MustCompile(`^(?:\^|[²³]|:\d|\.\d| ?(?:π|√|\\pi|\\sqrt)|\S* or \S?\d| ?或者? ?\d| and a half)`)
-	deniedBefore  = regexp.MustCompile(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*$`)
-	opensAnswer   = regexp.MustCompile(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)
-	goesOn        = regexp.MustCompile(`^[ $*]*(?:(?:,|;|and|to|[-+×*/x]|\\times|\\cdot)[ $*]*)+-?\d`)
-	decimalComma  = regexp.MustCompile(`((?:^|[^\d,.(\[])\d+),(\d\d?(?:[^\d,]|$))`)
-	hashHeading   = regexp.MustCompile(`(?i)^(?:step\b|\d+[.)] +\pL)`)
+	formulaBefore = pattern(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d[:.,]|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
+	formulaAfter  = pattern(`^(?:\^|[²³]|:\d|\.\d| ?(?:π|√|\\pi|\\sqrt)|\S* or \S?\d| ?或者? ?\d| and a half)`)
+	deniedBefore  = pattern(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*$`)
+	opensAnswer   = pattern(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)
+	goesOn        = pattern(`^[ $*]*(?:(?:,|;|and|to|[-+×*/x]|\\times|\\cdot)[ $*]*)+-?\d`)
+	decimalComma  = pattern(`((?:^|[^\d,.(\[])\d+),(\d\d?(?:[^\d,]|$))`)
+	hashHeading   = pattern(`(?i)^(?:step\b|\d+[.)] +\pL)`)
 )
 
 // finalNumber takes the last box, else the number after ####, else one that is stated
@@ -179,12 +178,12 @@ func finalNumber(text string, cutOff bool) string {
 	if box := finalBoxes(text, cutOff); box != "" {
 		return `\boxed{` + box + `}`
 	}
-	text = decimalComma.ReplaceAllString(plainDigits(text), "$1.$2")
+	text = decimalComma().ReplaceAllString(plainDigits(text), "$1.$2")
 	if line := afterHashes(text, cutOff); len(countingNumbers(line)) > 0 {
 		return numberStated(line)
 	}
 	answer, after := statedAnswer(text, cutOff)
-	if len(numbers(answer)) > 0 && !retraction.MatchString(after) {
+	if len(numbers(answer)) > 0 && !retraction().MatchString(after) {
 		return numberStated(answer)
 	}
 	if cutOff {
@@ -200,7 +199,7 @@ func afterHashes(text string, cutOff bool) string {
 		return ""
 	}
 	line, _, ended := strings.Cut(strings.TrimLeft(text[i+len("####"):], " \t\r\n"), "\n")
-	if hashHeading.MatchString(line) {
+	if hashHeading().MatchString(line) {
 		return ""
 	}
 	if cutOff && !ended {
@@ -213,10 +212,10 @@ func afterHashes(text string, cutOff bool) string {
 func numberStated(answer string) string {
 	answer = answer[strings.LastIndex(answer, "=")+1:]
 	found := countingNumbers(answer)
-	if len(found) == 0 || !opensAnswer.MatchString(answer[:found[0].start]) {
+	if len(found) == 0 || !opensAnswer().MatchString(answer[:found[0].start]) {
 		return lastNumber(answer)
 	}
-	if goesOn.MatchString(answer[found[0].end:]) {
+	if goesOn().MatchString(answer[found[0].end:]) {
 		return ""
 	}
 	return found[0].alone(answer)
@@ -224,7 +223,7 @@ func numberStated(answer string) string {
 
 func lastNumber(text string) string {
 	for _, n := range slices.Backward(countingNumbers(text)) {
-		if !deniedBefore.MatchString(text[max(0, n.start-24):n.start]) {
+		if !deniedBefore().MatchString(text[max(0, n.start-24):n.start]) {
 			return n.alone(text)
 		}
 	}
@@ -233,7 +232,7 @@ func lastNumber(text string) string {
 
 // alone is the number as it is written, with its unit, or "" if it is part of something larger.
 func (n number) alone(text string) string {
-	if formulaBefore.MatchString(text[max(0, n.start-32):n.start]) || formulaAfter.MatchString(nearby(text, n.end)) {
+	if formulaBefore().MatchString(text[max(0, n.start-32):n.start]) || formulaAfter().MatchString(nearby(text, n.end)) {
 		return ""
 	}
 	_, unit := n.unit(text)

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -29,11 +28,11 @@ type program struct {
 }
 
 // commandWord is bare or in quotes. No shell is involved, so nothing else is special.
-var commandWord = regexp.MustCompile(`"([^"]*)"|'([^']*)'|(\S+)`)
+var commandWord = pattern(`"([^"]*)"|'([^']*)'|(\S+)`)
 
 func splitCommand(line string) ([]string, error) {
 	var arguments []string
-	for _, m := range commandWord.FindAllStringSubmatch(line, -1) {
+	for _, m := range commandWord().FindAllStringSubmatch(line, -1) {
 		if bare := m[3]; strings.ContainsAny(bare, `"'`) || slices.Contains([]string{"|", "<", ">", "&&", ";"}, bare) {
 			return nil, experiment.Invalidf("scorer command: %.40q needs a shell, and none is used; put quotes around a whole argument, or write a script", bare)
 		}

@@ -16,7 +16,7 @@ type chain struct {
 func readChain(text string) chain {
 	sides, signs := splitOutside(text, "=≈∈<>≤≥≠")
 	// In "x = 1/3 ≈ 0.33" the answer is the exact value.
-	if last := len(signs) - 1; last >= 0 && signs[last] == '≈' && (last > 0 || !nameForm.MatchString(squeeze(sides[0]))) {
+	if last := len(signs) - 1; last >= 0 && signs[last] == '≈' && (last > 0 || !nameForm().MatchString(squeeze(sides[0]))) {
 		sides, signs = sides[:last+1], signs[:last]
 		if last == 0 {
 			sides, signs = []string{sides[0], sides[0]}, []rune{'='}
@@ -31,13 +31,16 @@ func (ch chain) isEquation() bool {
 
 func (ch chain) last() string { return ch.sides[len(ch.sides)-1] }
 
-const name = `(?:m?∠)?\pL+(?:_\w|_\{[^{}]*\})?(?:'*|\^\{-1\})(?:\([^()]*\))?`
+const (
+	name     = `(?:m?∠)?\pL+(?:_\w|_\{[^{}]*\})?(?:'*|\^\{-1\})(?:\([^()]*\))?`
+	onlyName = `^(?:` + name + `|\(` + name + `(?:,` + name + `)+\)|\\(?:vec|overline|bar|hat)\{\pL+\}|\\frac\{d\pL\}\{d\pL\})$`
+)
 
 var (
 	// nameForm is a left-hand side that only names the answer: x, a_n, f(x), (a, b) or Area.
-	nameForm = regexp.MustCompile(`^(?:` + name + `|\(` + name + `(?:,` + name + `)+\)|\\(?:vec|overline|bar|hat)\{\pL+\}|\\frac\{d\pL\}\{d\pL\})$`)
+	nameForm = pattern(onlyName)
 	// askedForm adds what a question may ask for, such as m+n. In a reference, x+y=7 is a line.
-	askedForm = regexp.MustCompile(nameForm.String() + `|^\pL(?:\+\pL)+$|^\|\pL+\|$|^\\(?:sin|cos|tan)\(?\pL\)?$`)
+	askedForm = pattern(onlyName + `|^\pL(?:\+\pL)+$|^\|\pL+\|$|^\\(?:sin|cos|tan)\(?\pL\)?$`)
 )
 
 // valueOf is the right-hand side of "x = 2+3 = 5", or the whole of what is no relation.
@@ -55,8 +58,8 @@ func (c *comparison) valueOf(ch chain, leftSide *regexp.Regexp) (string, bool) {
 }
 
 func (c *comparison) sameRelation(got, want chain) bool {
-	gotValue, gotHasValue := c.valueOf(got, askedForm)
-	wantValue, wantHasValue := c.valueOf(want, nameForm)
+	gotValue, gotHasValue := c.valueOf(got, askedForm())
+	wantValue, wantHasValue := c.valueOf(want, nameForm())
 	switch {
 	case len(got.signs) == 0 || len(want.signs) == 0:
 		return gotHasValue && wantHasValue && c.same(gotValue, wantValue)
@@ -118,19 +121,19 @@ type valueRange struct {
 }
 
 var (
-	variableForm = regexp.MustCompile(`^[a-df-zA-Zα-ορ-ω](?:_\w)?$`)
-	setBuilder   = regexp.MustCompile(`^⦃\s*\pL\s*(?:∈\s*\(-∞,∞\)\s*)?[|:](.*)⦄$`)
-	memberOf     = regexp.MustCompile(`^(\pL)\s*∈\s*(.*)$`)
+	variableForm = pattern(`^[a-df-zA-Zα-ορ-ω](?:_\w)?$`)
+	setBuilder   = pattern(`^⦃\s*\pL\s*(?:∈\s*\(-∞,∞\)\s*)?[|:](.*)⦄$`)
+	memberOf     = pattern(`^(\pL)\s*∈\s*(.*)$`)
 )
 
 // readRange reads intervals, and inequalities that bound one variable. It has no
 // intervals if the text is something else.
 func readRange(text string) valueRange {
 	var r valueRange
-	if m := setBuilder.FindStringSubmatch(text); m != nil {
+	if m := setBuilder().FindStringSubmatch(text); m != nil {
 		text = m[1]
 	}
-	if m := memberOf.FindStringSubmatch(text); m != nil {
+	if m := memberOf().FindStringSubmatch(text); m != nil {
 		r.variable, text = m[1], m[2]
 	}
 	pieces, _ := splitOutside(text, "∨∪")
@@ -178,7 +181,7 @@ func (r *valueRange) addInequality(text string) bool {
 // isVariable reports whether side is the range's variable and bound a constant. The
 // first such side names the variable.
 func (r *valueRange) isVariable(side, bound string) bool {
-	if !variableForm.MatchString(side) || r.variable != "" && r.variable != side {
+	if !variableForm().MatchString(side) || r.variable != "" && r.variable != side {
 		return false
 	}
 	if !strings.Contains(bound, "∞") && !isConstant(squeeze(readMeasure(bound).formula)) {

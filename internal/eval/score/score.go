@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"kvlab/engine/experiment"
 )
@@ -105,7 +106,7 @@ func (s Spec) parts() (name, argument string, hasArgument bool) {
 }
 
 func (s Spec) resolve() (scorer, error) {
-	name, pattern, hasPattern := s.parts()
+	name, source, hasPattern := s.parts()
 	found, ok := scorers[name]
 	switch {
 	case s.External():
@@ -117,7 +118,7 @@ func (s Spec) resolve() (scorer, error) {
 	case name != "regex":
 		return found, experiment.Invalidf("scorer %s takes nothing after a colon; only regex, command and judge do", name)
 	}
-	re, err := regexp.Compile(pattern)
+	re, err := regexp.Compile(source)
 	if err != nil {
 		return found, experiment.Invalidf("scorer regex: %v; use the syntax of Go's regexp package", err)
 	}
@@ -228,6 +229,11 @@ func (r Reply) Visible() string {
 // OpensThinking reports whether a rendered prompt ends by opening a thinking block.
 func OpensThinking(prompt string) bool {
 	return strings.HasSuffix(strings.TrimSpace(prompt), thinkOpen)
+}
+
+// pattern compiles at its first use. Compiling all would slow every start of kvlab.
+func pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }
 
 func credit(ok bool) float64 {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/width"
 )
 
-var wideThousands = regexp.MustCompile(`([０-９])，([０-９]{3})`)
+var wideThousands = pattern(`([０-９])，([０-９]{3})`)
 
 // narrow writes full-width characters, and the digits of any script, in ASCII. It
 // leaves x² alone, which Unicode's compatibility form would turn into x2.
@@ -19,7 +19,7 @@ func narrow(text string) string {
 	}
 	// A match takes the digit that the next one needs, so every other comma waits for a second pass.
 	for range 2 {
-		text = wideThousands.ReplaceAllString(text, "$1,$2")
+		text = wideThousands().ReplaceAllString(text, "$1,$2")
 	}
 	return strings.Map(asciiDigit, width.Fold.String(strings.ReplaceAll(text, "，", ", ")))
 }
@@ -36,26 +36,28 @@ func asciiDigit(r rune) rune {
 	return '0' + (r-zero)%10
 }
 
+// answerWords are what stands before an answer that is stated as such.
+const answerWords = `(?i)\banswers?(?: to (?:the|this|your) \w+)?[*_"']*` +
+	`(?:\s*(?:is|are|would be|should be|must be|will be)\b(?:,? (?:therefore|thus|then|simply|indeed|clearly|actually),?)?[ *]*:?|\s*[:=>])` +
+	`|(?m:^[#* ]*(?:final )?answer\**[ \t]*$)|\bfinal (?:result|solution)\**(?: is\b|:)` +
+	`|(?:答案|答え|正解|答)\**\s*(?:应该|应当|应|就)?(?:[是为為は]\s*:?|:)`
+
 var (
-	// answerCue is what stands before an answer that is stated as such.
-	answerCue = regexp.MustCompile(`(?i)\banswers?(?: to (?:the|this|your) \w+)?[*_"']*` +
-		`(?:\s*(?:is|are|would be|should be|must be|will be)\b(?:,? (?:therefore|thus|then|simply|indeed|clearly|actually),?)?[ *]*:?|\s*[:=>])` +
-		`|(?m:^[#* ]*(?:final )?answer\**[ \t]*$)|\bfinal (?:result|solution)\**(?: is\b|:)` +
-		`|(?:答案|答え|正解|答)\**\s*(?:应该|应当|应|就)?(?:[是为為は]\s*:?|:)`)
+	answerCue = pattern(answerWords)
 	// clauseBreak and doubt find a cue that claims nothing, as in "if the answer is 5".
-	clauseBreak = regexp.MustCompile(`(?i)[.,;:!?\n。]|\b(?:so|thus|therefore|hence|but|then|and)\b`)
-	doubt       = regexp.MustCompile(`(?i)\b(?:if|whether|unless|not|never|cannot|wrong|incorrect|tempting|suppose|assum\w+|might|may|doubt)\b|n['’]t\b|如果|假设|错误|不`)
-	retraction  = regexp.MustCompile(`(?i)\b(?:wait|actually|correction|oops|sorry|on second thoughts?|a mistake|(?:that|this|which)(?: is|['’]s) (?:wrong|incorrect|not right))\b|不对|等等`)
-	sentenceEnd = regexp.MustCompile(`[.?][*"]*\s|\n|。|</|"\s*(?:\}|,\s*")`)
-	displayMath = regexp.MustCompile(`(?s)^(?:\$\$.*?\$\$|\\\[.*?\\\])`)
-	reasonGiven = regexp.MustCompile(`(?i),? \(?(?:because|since|as|which|where|when|given|so|i\.e)\b|, not\b| \([a-z]{2,} |,? ?因为`)
+	clauseBreak = pattern(`(?i)[.,;:!?\n。]|\b(?:so|thus|therefore|hence|but|then|and)\b`)
+	doubt       = pattern(`(?i)\b(?:if|whether|unless|not|never|cannot|wrong|incorrect|tempting|suppose|assum\w+|might|may|doubt)\b|n['’]t\b|如果|假设|错误|不`)
+	retraction  = pattern(`(?i)\b(?:wait|actually|correction|oops|sorry|on second thoughts?|a mistake|(?:that|this|which)(?: is|['’]s) (?:wrong|incorrect|not right))\b|不对|等等`)
+	sentenceEnd = pattern(`[.?][*"]*\s|\n|。|</|"\s*(?:\}|,\s*")`)
+	displayMath = pattern(`(?s)^(?:\$\$.*?\$\$|\\\[.*?\\\])`)
+	reasonGiven = pattern(`(?i),? \(?(?:because|since|as|which|where|when|given|so|i\.e)\b|, not\b| \([a-z]{2,} |,? ?因为`)
 )
 
 // clauseBefore is the part of a clause that precedes an offset.
 func clauseBefore(text string, offset int) string {
 	const longestClause = 80
 	before := text[max(0, offset-longestClause):offset]
-	if breaks := clauseBreak.FindAllStringIndex(before, -1); len(breaks) > 0 {
+	if breaks := clauseBreak().FindAllStringIndex(before, -1); len(breaks) > 0 {
 		return before[breaks[len(breaks)-1][1]:]
 	}
 	return before
@@ -66,7 +68,7 @@ func claims(cue *regexp.Regexp, text string) []string {
 	const mostClaims = 64
 	var rests []string
 	for _, m := range slices.Backward(cue.FindAllStringIndex(text, -1)) {
-		if !doubt.MatchString(clauseBefore(text, m[0])) && len(rests) < mostClaims {
+		if !doubt().MatchString(clauseBefore(text, m[0])) && len(rests) < mostClaims {
 			rests = append(rests, strings.TrimLeft(text[m[1]:], " \t\r\n*_:"))
 		}
 	}
@@ -76,15 +78,15 @@ func claims(cue *regexp.Regexp, text string) []string {
 // statedAnswer is the last answer that the text states in words, and the text after it.
 // In a reply that was cut off, its sentence must have ended.
 func statedAnswer(text string, cutOff bool) (answer, after string) {
-	for _, rest := range claims(answerCue, text) {
-		end := len(displayMath.FindString(rest))
+	for _, rest := range claims(answerCue(), text) {
+		end := len(displayMath().FindString(rest))
 		if end == 0 {
-			end = indexOr(sentenceEnd, rest, len(rest))
+			end = indexOr(sentenceEnd(), rest, len(rest))
 			if cutOff && end == len(rest) {
 				continue
 			}
 		}
-		answer = rest[:indexOr(reasonGiven, rest[:end], end)]
+		answer = rest[:indexOr(reasonGiven(), rest[:end], end)]
 		answer = strings.Trim(strings.ReplaceAll(answer, "**", ""), " \t\r.\"`")
 		if answer != "" {
 			return answer, rest[end:]
@@ -102,7 +104,7 @@ func indexOr(re *regexp.Regexp, text string, otherwise int) int {
 
 // secondThoughts is the text after the last word that takes something back, or "".
 func secondThoughts(text string) string {
-	all := retraction.FindAllStringIndex(text, -1)
+	all := retraction().FindAllStringIndex(text, -1)
 	if len(all) == 0 {
 		return ""
 	}

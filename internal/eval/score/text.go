@@ -13,7 +13,7 @@ import (
 // fold removes what never makes an answer wrong: letter case, the Unicode form and
 // the amount of white space. A power stays one, so that 10² is not 102.
 func fold(text string) string {
-	return strings.Join(strings.Fields(strings.ToLower(norm.NFKC.String(superscript.ReplaceAllString(text, "^$0")))), " ")
+	return strings.Join(strings.Fields(strings.ToLower(norm.NFKC.String(superscript().ReplaceAllString(text, "^$0")))), " ")
 }
 
 func exact(answer, reference string) float64 {

@@ -2,7 +2,6 @@ package score
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 )
 
@@ -41,7 +40,7 @@ func firstSpellings(lists ...string) map[string]string {
 }
 
 var (
-	unitWord     = regexp.MustCompile(`°[cf]\b|[\pL]+|[/$€£¥¢%°℃℉]|-?\d`)
+	unitWord     = pattern(`°[cf]\b|[\pL]+|[/$€£¥¢%°℃℉]|-?\d`)
 	unitSpelling = strings.NewReplacer("²", "2", "³", "3", ".", "", "° ", "°", "degrees c", "c", "degrees f", "f", "per cent", "%")
 	unitPowers   = map[string]string{"square": "2", "sq": "2", "cubic": "3"}
 	unitSuffixes = map[string]string{"squared": "2", "cubed": "3", "per": "/", "in": "inch"}
@@ -52,7 +51,7 @@ var (
 func unitName(text string) (name string, known bool) {
 	var parts []string
 	power := ""
-	all := unitWord.FindAllString(unitSpelling.Replace(strings.ToLower(text)), -1)
+	all := unitWord().FindAllString(unitSpelling.Replace(strings.ToLower(text)), -1)
 	for i, word := range all {
 		singular := strings.TrimSuffix(word, "s")
 		afterUnit := len(parts) > 0 && parts[len(parts)-1] != "/"
