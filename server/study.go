@@ -108,7 +108,7 @@ func (st *stream) study(r protocol.Request) (done protocol.Frame, err error) {
 // estimate never starts a download: without the model, it counts tokens roughly.
 func (s *Server) estimate(ctx context.Context, spec study.Spec, report func(experiment.Progress)) ([]byte, error) {
 	var model *engine.Model
-	env := study.Env{Open: s.openFile}
+	env := study.Env{Open: s.openFile, AllowScorer: s.allowScorer}
 	if engine.Local(spec.Model) {
 		loaded, release, err := s.models.acquire(ctx, modelKey{spec.Model, spec.Weights}, report)
 		if err != nil {
@@ -146,7 +146,7 @@ func (s *Server) runStudy(t *task, c *standing, spec study.Spec) error {
 		return err
 	}
 	t.report(experiment.Progress{Phase: protocol.PhaseStudy, Detail: "reading"})
-	opened, err := study.Open(t.ctx, spec, study.Env{Open: s.openFile, Tokenizer: model.Tokenizer()})
+	opened, err := study.Open(t.ctx, spec, study.Env{Open: s.openFile, AllowScorer: s.allowScorer, Tokenizer: model.Tokenizer()})
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,7 @@ var linkPattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
 type exportFlags struct {
 	data, out string
 	bundle    bool
+	scorers   allowedScorers
 	device    *deviceFlags
 }
 
@@ -58,6 +59,7 @@ a replay, such as a token's life, it holds what has been looked at.`,
 	f.device = addDeviceFlags(cmd)
 	cmd.Flags().StringVar(&f.data, "data", "", dataHelp)
 	cmd.Flags().StringVarP(&f.out, "out", "o", "", "file to write (default standard output)")
+	f.scorers.addFlag(cmd)
 	cmd.Flags().BoolVar(&f.bundle, "bundle", false, "write only the data, as a zip archive")
 	return cmd
 }
@@ -137,6 +139,7 @@ func (f *exportFlags) record(cmd *cobra.Command, path, dir string) (link string,
 		return "", err
 	}
 	o := server.Options{Data: dir, Models: job.models, Folders: job.folders, Token: rand.Text(), Logger: slog.New(slog.DiscardHandler)}
+	o.Scorers = f.scorers
 	o.Limits.FrameBytes = 2 * notebooks.MaxBytes
 	o.Engine.Weights = string(f.device.weights)
 	if o.Engine.Backend, err = f.device.open(cmd.ErrOrStderr()); err != nil {

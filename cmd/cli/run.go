@@ -30,6 +30,7 @@ type runner struct {
 	thinkingBudget int
 
 	asJSON, kept, diagnose bool
+	scorers                allowedScorers
 	rerun                  string
 
 	// dir is the folder of the file, against which its paths are read.
@@ -76,6 +77,7 @@ func newRunCommand() *cobra.Command {
 	f.BoolVar(&r.flags.Recurrence, "recurrence", false, "analyse how the full cache's attention recurs")
 	f.BoolVar(&r.diagnose, "diagnose", false, "show why each lane diverged; implies --shadow")
 	f.StringVar(&r.rerun, "pin-and-rerun", "", "pin the top lost span of the lane with this `label`, and run again beside a random control")
+	r.scorers.addFlag(cmd)
 	f.BoolVar(&r.asJSON, "json", false, "print one JSON object")
 	f.BoolVar(&r.kept, "kept", false, "with --json, add the positions that each head holds at the end")
 	return cmd

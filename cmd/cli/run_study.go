@@ -28,7 +28,7 @@ func (r *runner) runStudyCell(cell notebooks.Cell) (any, string, error) {
 		return nil, "", err
 	}
 	ctx, stderr := r.cmd.Context(), r.cmd.ErrOrStderr()
-	s, err := study.Open(ctx, spec, study.Env{Dir: r.dir, Tokenizer: r.model.Tokenizer()})
+	s, err := study.Open(ctx, spec, study.Env{Dir: r.dir, AllowScorer: r.scorers.allow, Tokenizer: r.model.Tokenizer()})
 	if err != nil {
 		return nil, "", err
 	}

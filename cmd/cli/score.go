@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,7 +20,20 @@ import (
 
 func init() { subcommands = append(subcommands, newScoreCommand) }
 
-const allowScorerHelp = "let studies name exactly this command:PROGRAM or judge:MODEL@URL; may be repeated"
+// allowedScorers are the programs and judges that a notebook or a client may name.
+// A notebook may have been saved by anyone who can reach a server.
+type allowedScorers []string
+
+func (a *allowedScorers) addFlag(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar((*[]string)(a), "allow-scorer", nil, "let studies name exactly this command:PROGRAM or judge:MODEL@URL; may be repeated")
+}
+
+func (a *allowedScorers) allow(scorer string) error {
+	if slices.Contains(*a, strings.TrimSpace(scorer)) {
+		return nil
+	}
+	return experiment.Invalidf("the scorer %.200q runs a program or calls another service; if you trust it, give it letter for letter to --allow-scorer", scorer)
+}
 
 type scoreFlags struct {
 	scorer   string

@@ -68,7 +68,7 @@ finish for as long as --drain allows. A second signal stops it at once.`,
 	flags.StringVar(&o.Model, "model", experiment.DefaultModel, "hub id or folder of the default model")
 	flags.StringArrayVar(&o.Models, "allow-model", nil, "allow this hub id or folder, and no hub id that is not named; may be repeated")
 	flags.StringArrayVar(&o.Folders, "allow-folder", nil, "let clients name task files, certificates and profiles in this folder; may be repeated")
-	flags.StringArrayVar(&o.Scorers, "allow-scorer", nil, allowScorerHelp)
+	(*allowedScorers)(&o.Scorers).addFlag(cmd)
 	flags.StringArrayVar(&f.serve, "serve", nil, "NAME=POLICY or NAME=CERTIFICATE, for the model of OpenAI's routes; may be repeated")
 	flags.StringVar(&f.audit, "audit", "", "share of those requests that also run the full cache, such as 5%")
 	flags.BoolVar(&o.KeepAudited, "keep-audited", false, "store audited requests as task files, and disagreements as experiments")

@@ -54,7 +54,7 @@ func (f *tuneFlags) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	env := study.Env{Dir: filepath.Dir(path)}
+	env := study.Env{Dir: filepath.Dir(path), AllowScorer: func(string) error { return nil }} // as for kvlab study
 	spec.Study.Model = cmp.Or(f.model, beside(env.Dir, spec.Study.Model), experiment.DefaultModel)
 	spec.Study.Weights = f.device.weights.or(spec.Study.Weights)
 	f.device.weights = weightsFlag(spec.Study.Weights)
