@@ -14,19 +14,20 @@ var (
 	furtherBox   = pattern(`([A-J][\])]+,?\s*(?:or|and|,)\s*)\\boxed`)
 	letterMarkup = strings.NewReplacer("*", "", "$", "", "`", "", `"`, "", `\(`, "", `\)`, "", `\ `, " ", "[(", "(", ")]", ")")
 
-	choiceCue = pattern(answerWords + `|\\boxed\s*|故选|应选|(?:正确|最佳)的?选项[是为]` +
+	choiceCue = pattern(answerWords + `|\\boxed\s*|故选|应选|(?:正确|最佳)的?(?:选项)?[是为]` +
 		`|\b(?:correct|right|best) (?:option|choice|one|letter)(?: is|:)|\b(?:option|choice|letter)"?:`)
 	preferenceCue = pattern(`(?i)\b(?:choose|pick|select|go with|it is|it['’]s|it must be|it should be)\b|选择?`)
 	// letterAhead has the groups opening bracket, letter and the rest of the line.
 	letterAhead = pattern(`^[\s{#>]*(?i:(?:option|choice|letter)\s+|选项\s*)?([(\[]*)([A-Ja-j])\b(.{0,200})`)
 	// afterLetter is what shows that A, I or a small letter is no word.
-	afterLetter = pattern(`^(?:\s*$|\s*[^\sA-Za-z0-9'’]|\s+(?:because|since|as|which|for|given|due|so|but|and|or|with|here|is|based|according|in|not)\b)`)
-	partOfName  = pattern(`^(?:['’+#]|[-.]\pL\pL*\.|-\pL|\s*=)`)
+	afterLetter = pattern(`^(?:\s*$|\s*[^\sA-Za-z0-9'’]|\s+(?:because|since|as|which|for|given|due|so|but|and|or|with|here|is|based|according|in|not|` +
+		`even|although|though|while|whereas|unless|then|therefore|thus|owing|again|after|by|from|on)\b)`)
+	partOfName = pattern(`^(?:['’+#]|[-.]\pL\pL*\.|-\pL|\s*=)`)
 	// secondLetter follows a letter that is one of several.
 	secondLetter = pattern(`^[)\]}]*(?:,?\s*(?:or(?: maybe| possibly| perhaps)?|/|或者?)\s*(?:option )?[(\[]?[A-J]\b` +
 		`|\s*(?:and|&|和|、)\s*[(\[]?[A-J]\b|,\s*[(\[]?[A-J][)\]]?\s*(?:$|[.,]|and\b|or\b))`)
-	calledWrong = pattern(`(?i)^[)\]]?\s*(?:(?:is|seems|would be) (?:wrong|incorrect|not|false|out)|isn['’]t|can(?:not|['’]t)|\?|选?项?是?(?:错|不))`)
-	calledRight = pattern(`\b([A-J])[)\]]?(?: is (?:the )?(?:correct|right|best|answer)\b|\s*选?项?是?正确)`)
+	calledWrong = pattern(`(?i)^[)\]]?\s*(?:(?:is|seems|would be) (?:wrong|incorrect|not|false|out)|, (?:but|which)(?: that| this| it)? is (?:wrong|incorrect)|isn['’]t|can(?:not|['’]t)|\?|选?项?是?(?:错|不))`)
+	calledRight = pattern(`\b([A-J])[)\]]?(?: is (?:the )?(?:correct|right|best|answer)\b|\s*选?项?是?(?:正确|对的))`)
 	mention     = pattern(`(?i:option|choice|answer) [(\[]?([A-J])\b|\(([A-J])\)|(?m:^\s*[(\[]?([A-J])[.)\]]?\s*$)`)
 	rejection   = pattern(`(?i)\b(?:not|no|neither|wrong|incorrect|false|out|eliminat\w+|exclud\w+|fails?|cannot|unlikely)\b|n['’]t\b|错|不`)
 	listedNext  = pattern(`\s[(\[]?B[.):]`)

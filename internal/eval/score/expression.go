@@ -55,6 +55,9 @@ func proportion(a, b string) int {
 			return 0
 		}
 	}
+	if first.exact != nil {
+		return first.exact.Sign()
+	}
 	return cmp.Compare(real(first.approx), 0)
 }
 

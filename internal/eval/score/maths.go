@@ -20,8 +20,15 @@ func sameMaths(answer, reference string) float64 {
 	if len(answer) > maxMaths || len(reference) > maxMaths {
 		return credit(squeeze(answer) == squeeze(reference))
 	}
-	return credit(new(comparison).same(plainMaths(answer), plainMaths(reference)))
+	got, want := plainMaths(answer), plainMaths(reference)
+	if m := introduced().FindStringSubmatch(got); m != nil && !doubt().MatchString(m[0]) && new(comparison).same(got[len(m[0]):], want) {
+		return 1
+	}
+	return credit(new(comparison).same(got, want))
 }
+
+// introduced is what may stand in a box before its value: a choice's letter, or "The total is".
+var introduced = pattern(`^(?:\([A-E]\) |¶[\pL ]*(?: is|:))\s*`)
 
 // comparison holds an answer against a reference, part by part. Its methods take both
 // as plainMaths gives them, the answer first.

@@ -14,13 +14,15 @@ var (
 	unitStart = pattern(`[\d})π!](\s*[¶%°¢€]|\s+\pL|\s*\p{Han}|(?:[cmk]m|kg|ml|mph)\b)`)
 	unitOnly  = pattern(`^(?:[\pL\s¶%°¢€£¥$/.*'-]|\^\{?-?\d\}?|\b[23]\b)+$`)
 	// changesValue are words that cannot be dropped as a unit can.
-	changesValue = pattern(`(?i)^\s*(?:squared|cubed)|\b(?:more|less|fewer|least|most|not|wrong|incorrect|half|halves|thirds?|fourths?|fifths?|` +
+	changesValue = pattern(`(?i)^\s*(?:squared|cubed)|\b(?:than|least|most|not|wrong|incorrect|half|halves|thirds?|fourths?|fifths?|` +
 		`\w+(?:enth|xth|edth|ndth|onth)s?|eighths?|ninths?|factorial|pi|plus|minus|root|sqrt|sin|cos|tan|log|ln|below|infinity)\b`)
-	leadingScale = pattern(`^[\s¶]*(` + scaleWords + `|dozens?\b)`)
-	currencySign = pattern(`^(-?)\s*([¤€£¥])`)
-	longWord     = pattern(`^\s*(?:[a-zA-Z]{4,}|\p{Han})`)
-	onlyWords    = pattern(`^\(?\pL+\)?$`)
-	hasWord      = pattern(`¶|\p{Han}|^[A-Za-z]{3,}$|^[A-Za-z]+(?: [A-Za-z]{2,})+$`)
+	leadingScale     = pattern(`^[\s¶]*(` + scaleWords + `|dozens?\b)`)
+	currencySign     = pattern(`^(-?)\s*([¤€£¥])`)
+	startsWithLetter = pattern(`^\s+[a-zA-Z]\b`)
+	letterUnit       = pattern(`^\s+(?:m\^\{?[23]\}?|[mgshlL](?:/[a-z]+(?:\^\{?[23]\}?)?)?|[ap]\.m\.?)\s*$`)
+	longWord         = pattern(`^\s*(?:[a-zA-Z]{4,}|\p{Han})`)
+	onlyWords        = pattern(`^\(?\pL+\)?$`)
+	hasWord          = pattern(`¶|\p{Han}|^[A-Za-z]{3,}$|^[A-Za-z]+(?: [A-Za-z]{2,})+$`)
 )
 
 func readMeasure(text string) measure {
@@ -42,6 +44,10 @@ func readMeasure(text string) measure {
 	}
 	spaced := strings.ReplaceAll(words, textMark, " ")
 	unit, known := unitName(spaced)
+	if startsWithLetter().MatchString(words) { // in ½ m v², m is no metre
+		_, afterNumber := plainNumber(value)
+		known = afterNumber && letterUnit().MatchString(words)
+	}
 	isUnit := known || strings.Contains(words, textMark) || longWord().MatchString(words)
 	if !isUnit || !unitOnly().MatchString(words) || changesValue().MatchString(spaced) {
 		return m

@@ -163,7 +163,7 @@ func plainDigits(text string) string {
 
 var (
 	// A number between these is part of a formula, a time or a choice of two, and is not the answer alone.
-	formulaBefore = pattern(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d[:.,]|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
+	formulaBefore = pattern(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d[:.,–-]|[A-Z]{2}-|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
 	formulaAfter  = pattern(`^(?:\^|[²³]|:\d|\.\d| ?(?:π|√|\\pi|\\sqrt)|\S* or \S?\d| ?或者? ?\d| and a half)`)
 	deniedBefore  = pattern(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*$`)
 	opensAnswer   = pattern(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)

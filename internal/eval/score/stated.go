@@ -1,6 +1,7 @@
 package score
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ func asciiDigit(r rune) rune {
 
 // answerWords are what stands before an answer that is stated as such.
 const answerWords = `(?i)\banswers?(?: to (?:the|this|your) \w+)?[*_"']*` +
-	`(?:\s*(?:is|are|would be|should be|must be|will be)\b(?:,? (?:therefore|thus|then|simply|indeed|clearly|actually),?)?[ *]*:?|\s*[:=>])` +
+	`(?:\s*(?:is|are|would be|should be|must be|will be)\b(?:,? (?:therefore|thus|then|simply|indeed|clearly|actually),?)?[ *]*:?|\s*[:=>]| [-–] )` +
 	`|(?m:^[#* ]*(?:final )?answer\**[ \t]*$)|\bfinal (?:result|solution)\**(?: is\b|:)` +
 	`|(?:答案|答え|正解|答)\**\s*(?:应该|应当|应|就)?(?:[是为為は]\s*:?|:)`
 
@@ -47,6 +48,7 @@ var (
 	// clauseBreak and doubt find a cue that claims nothing, as in "if the answer is 5".
 	clauseBreak = pattern(`(?i)[.,;:!?\n。]|\b(?:so|thus|therefore|hence|but|then|and)\b`)
 	doubt       = pattern(`(?i)\b(?:if|whether|unless|not|never|cannot|wrong|incorrect|tempting|suppose|assum\w+|might|may|doubt)\b|n['’]t\b|如果|假设|错误|不`)
+	hearsay     = pattern(`(?i)\b(?:some|others|many|people|students|one could)\b.*\b(?:say|think|claim|argue|believe)\b|有人`)
 	retraction  = pattern(`(?i)\b(?:wait|actually|correction|oops|sorry|on second thoughts?|a mistake|(?:that|this|which)(?: is|['’]s) (?:wrong|incorrect|not right))\b|不对|等等`)
 	sentenceEnd = pattern(`[.?][*"]*\s|\n|。|</|"\s*(?:\}|,\s*")`)
 	displayMath = pattern(`(?s)^(?:\$\$.*?\$\$|\\\[.*?\\\])`)
@@ -68,8 +70,12 @@ func claims(cue *regexp.Regexp, text string) []string {
 	const mostClaims = 64
 	var rests []string
 	for _, m := range slices.Backward(cue.FindAllStringIndex(text, -1)) {
-		if !doubt().MatchString(clauseBefore(text, m[0])) && len(rests) < mostClaims {
+		clause := clauseBefore(text, m[0])
+		if !doubt().MatchString(clause) && !hearsay().MatchString(clause) {
 			rests = append(rests, strings.TrimLeft(text[m[1]:], " \t\r\n*_:"))
+		}
+		if len(rests) == mostClaims {
+			break
 		}
 	}
 	return rests
@@ -93,6 +99,23 @@ func statedAnswer(text string, cutOff bool) (answer, after string) {
 		}
 	}
 	return "", ""
+}
+
+var (
+	nextQuestion = pattern(`\n[#* ]*(?:Q|Question|Problem)(?: \d+)?\**:`)
+	answerGiven  = pattern(answerWords + `|\\boxed\{[^}]|(?m:^#### -?\d)`)
+)
+
+// ownAnswer makes a reader stop where a reply that has answered invents another question.
+func ownAnswer(read func(string, bool) string) func(string, bool) string {
+	return func(text string, cutOff bool) string {
+		if m := answerGiven().FindStringIndex(text); m != nil {
+			if next := indexOr(nextQuestion(), text[m[1]:], -1); next >= 0 {
+				return cmp.Or(read(text[:m[1]+next+1], false), read(text, cutOff))
+			}
+		}
+		return read(text, cutOff)
+	}
 }
 
 func indexOr(re *regexp.Regexp, text string, otherwise int) int {

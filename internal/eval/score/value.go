@@ -26,6 +26,12 @@ func exactly(r *big.Rat) value {
 	if r.Num().BitLen()+r.Denom().BitLen() > maxBits {
 		return undefined
 	}
+	// A whole number with many binary digits would pass for its neighbours once it is
+	// rounded, so it takes part in exact arithmetic alone. Round ones, such as 10^15, may go on.
+	const preciseBits, roundBits = 36, 12
+	if r.IsInt() && r.Num().BitLen() > preciseBits && r.Num().TrailingZeroBits() < roundBits {
+		return value{r, cmplx.NaN()}
+	}
 	f, _ := r.Float64()
 	return value{r, complex(f, 0)}
 }
