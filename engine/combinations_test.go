@@ -81,7 +81,8 @@ func TestAnyCombinationOfParts(t *testing.T) {
 					t.Errorf("%s is over its budget", lanes[i])
 				}
 				for what, other := range map[string]experiment.LaneResult{"in company": together, "warm": mustRun(t, warm, spec).Lanes[0]} {
-					if other.Label, other.FirstDivergence = alone.Label, alone.FirstDivergence; asJSON(t, other) != asJSON(t, alone) {
+					other.Label, other.FirstDivergence = alone.Label, alone.FirstDivergence
+					if asJSON(t, other) != asJSON(t, alone) {
 						t.Errorf("%s differs %s:\n%s\n%s", lanes[i], what, asJSON(t, other), asJSON(t, alone))
 					}
 				}

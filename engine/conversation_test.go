@@ -46,7 +46,8 @@ func checkNothingRevives(t *testing.T, got outcome, lane int) {
 					delete(gone, p) // another token stands there now
 				}
 			}
-			if end = s.Lanes[lane].Position; trace.Evicted != nil {
+			end = s.Lanes[lane].Position
+			if trace.Evicted != nil {
 				for _, p := range trace.Evicted[head] {
 					gone[p] = true
 				}
@@ -93,7 +94,8 @@ func TestALoggedConversationReplaysOnOneCache(t *testing.T) {
 			t.Fatalf("%s: turns are %+v", name, turns)
 		}
 		for i, lane := range got.Lanes {
-			if checkNothingRevives(t, got, i); i > 0 && (lane.Evicted == 0 || lane.Shadow.KL <= 0) {
+			checkNothingRevives(t, got, i)
+			if i > 0 && (lane.Evicted == 0 || lane.Shadow.KL <= 0) {
 				t.Errorf("%s: %s evicted %d with KL %g", name, lane.Label, lane.Evicted, lane.Shadow.KL)
 			}
 		}

@@ -305,6 +305,8 @@ func (j *Job) Key() (string, error) {
 }
 
 // Bytes is the most memory that the job reserves at once.
+//
+// Deprecated: it serves the engine's own tests. Sizer.Footprints says what a request takes.
 func (j *Job) Bytes() (most int64) {
 	for _, wave := range j.waves {
 		most = max(most, j.waveBytes(wave, j.shape, nil))

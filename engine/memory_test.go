@@ -145,7 +145,8 @@ func (f failing) Load(w *backend.Weights) (backend.Model, error) {
 }
 
 func (m *failingModel) Forward(segments []backend.Segment) ([]backend.Output, error) {
-	if m.passes--; m.passes < 0 {
+	m.passes--
+	if m.passes < 0 {
 		return nil, errors.New("context lost")
 	}
 	return m.Model.Forward(segments)
@@ -192,7 +193,8 @@ func TestCancellingEndsARunningOrWaitingRun(t *testing.T) {
 	defer cancel()
 	steps := 0
 	_, err = job.Run(ctx, RunOptions{Step: func(experiment.Step) {
-		if steps++; steps == 3 {
+		steps++
+		if steps == 3 {
 			_, err := job.Run(ctx, RunOptions{Progress: func(p experiment.Progress) {
 				if p.Phase == "waiting" {
 					cancel()
@@ -240,7 +242,8 @@ func TestThePrefixCacheDropsTheLeastRecentlyUsed(t *testing.T) {
 	for _, prompt := range []uint64{1, 2, 1, 3, 1, 2} {
 		spec := exact(t, 65, 1, 0)
 		spec.Tokens = randomTokens(65, prompt)
-		if reused = append(reused, mustRun(t, m, spec).Stats.PrefixTokens); m.Usage().Bytes > limit {
+		reused = append(reused, mustRun(t, m, spec).Stats.PrefixTokens)
+		if m.Usage().Bytes > limit {
 			t.Fatalf("%+v", m.Usage())
 		}
 	}

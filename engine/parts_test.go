@@ -26,7 +26,8 @@ func TestFormulasRestateTheBuiltIns(t *testing.T) {
 		"tova:share=head":        "mine:score=last,state={last: attn + 0*last}",
 	} {
 		lanes := mustRun(t, m, exact(t, 110, 40, 40, builtIn, formula)).Lanes
-		if sameRun(t, formula, lanes[1], lanes[0]); lanes[0].Evicted == 0 {
+		sameRun(t, formula, lanes[1], lanes[0])
+		if lanes[0].Evicted == 0 {
 			t.Errorf("%s evicted nothing", builtIn)
 		}
 	}

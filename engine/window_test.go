@@ -75,7 +75,8 @@ func checkWindows(t fataler, got outcome) {
 				}
 				entries += len(held[head])
 			}
-			if fed = now.Position; entries != now.Entries || evicted != now.Evicted {
+			fed = now.Position
+			if entries != now.Entries || evicted != now.Evicted {
 				t.Fatal(fmt.Sprintf("%s at step %d: %+v, but the trace leaves %d entries and evicts %d", lane.Label, step, now, entries, evicted))
 			}
 		}

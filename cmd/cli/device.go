@@ -113,7 +113,8 @@ func chooseDevice(cpu backend.Backend, stderr io.Writer) (chosen backend.Backend
 	}
 	var passedOver []string
 	for ordinal, card := range driver.Cards {
-		if err = errEmulated; !card.Emulated {
+		err = errEmulated
+		if !card.Emulated {
 			chosen, err = startCard(ordinal, cpu, stderr)
 		}
 		if err == nil {

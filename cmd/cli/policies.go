@@ -107,7 +107,8 @@ func cardsMarkdown(cards []experiment.Card) string {
 		fmt.Fprintf(&b, "\n## %s\n\n%s\n\n%s", c.Name, c.Idea, cardFacts(c, "- **%s:** %s\n"))
 		header := "\n| Option | Default | Meaning |\n|---|---|---|\n"
 		for _, o := range c.Options {
-			if row := optionRow(o); !o.Common {
+			row := optionRow(o)
+			if !o.Common {
 				fmt.Fprintf(&b, "%s| `%s` | %s | %s |\n", header, row[0], row[1], row[2])
 				header = ""
 			}

@@ -54,7 +54,8 @@ func (r *runner) runNotebook(data []byte) error {
 			done.Error, failures = err.Error(), append(failures, fmt.Errorf("the %s at line %d: %w", cell.Kind, cell.Line, err))
 			text += printable(err.Error()) + "\n"
 		}
-		if cells = append(cells, done); !r.asJSON {
+		cells = append(cells, done)
+		if !r.asJSON {
 			_, _ = fmt.Fprintf(r.cmd.OutOrStdout(), "== The %s at line %d ==\n\n%s\n", cell.Kind, cell.Line, text)
 		}
 		if r.cmd.Context().Err() != nil {

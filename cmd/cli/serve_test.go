@@ -41,7 +41,8 @@ func serveCommand(t *testing.T, args ...string) string {
 		status <- execute(ctx, append([]string{"serve", "--addr", "127.0.0.1:0", "--device", "cpu"}, args...), nil, stdout, t.Output())
 	}()
 	t.Cleanup(func() {
-		if stop(); <-status != 0 {
+		stop()
+		if <-status != 0 {
 			t.Error("the server did not stop cleanly")
 		}
 	})

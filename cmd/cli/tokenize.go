@@ -33,7 +33,8 @@ func newTokenizeCommand() *cobra.Command {
 			}
 			status := newStatusLine(cmd.ErrOrStderr())
 			tokenizer, err := engine.LoadTokenizer(cmd.Context(), model, status.show)
-			if status.clear(); err != nil {
+			status.clear()
+			if err != nil {
 				return err
 			}
 			ids := tokenizer.Encode(string(text))

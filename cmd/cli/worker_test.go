@@ -33,7 +33,8 @@ func (b dyingBackend) Load(w *backend.Weights) (backend.Model, error) {
 }
 
 func (m *dyingModel) Forward(segments []backend.Segment) ([]backend.Output, error) {
-	if m.passes--; m.passes < 0 {
+	m.passes--
+	if m.passes < 0 {
 		return nil, fmt.Errorf("a kernel failed: %w", backend.ErrLost)
 	}
 	return m.Model.Forward(segments)
@@ -90,11 +91,13 @@ func TestAWorkerWithALostDeviceHandsItsItemsBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = workFor(ctx, w, loadDying(t, 3), 2)
-	if w.Close(); !errors.Is(err, backend.ErrLost) {
+	w.Close()
+	if !errors.Is(err, backend.ErrLost) {
 		t.Fatalf("the worker ended with %v", err)
 	}
 	startStudyProcess(t, join...).awaitExit(t, 0)
-	if coordinator.awaitExit(t, 0); savedItems(out) != items || failedOutputs(out) > 0 {
+	coordinator.awaitExit(t, 0)
+	if savedItems(out) != items || failedOutputs(out) > 0 {
 		t.Errorf("%d of %d items are saved, with %d failures", savedItems(out), items, failedOutputs(out))
 	}
 }

@@ -111,7 +111,8 @@ func (w work) time(ctx context.Context, m *engine.Model) (seconds float64, _ err
 		return 0, fmt.Errorf("%s: %w", w.name, err)
 	}
 	_, err = job.Run(ctx, engine.RunOptions{Step: func(s experiment.Step) {
-		if last = time.Now(); s.Step == 0 {
+		last = time.Now()
+		if s.Step == 0 {
 			first = last
 		}
 	}})
@@ -155,7 +156,8 @@ func (w work) least(c backend.Config, l limits) (seconds float64, bound string) 
 			arithmetic += flops / l.flops
 		}
 	}
-	if n := float64(w.prompt); w.prefill {
+	n := float64(w.prompt)
+	if w.prefill {
 		// Beyond its keys and values, the last layer's work matters for the last token alone.
 		spared := float64(c.Hidden * (c.Heads*c.HeadSize + 3*c.FFN))
 		attention := entryFLOPs * n * (n + 1) / 2 * (1 - 1/float64(c.Layers))

@@ -38,7 +38,8 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 		return Invalidf("a message's role, name, tool_call_id and reasoning_content must be text")
 	}
 	*m = Message(raw.plain)
-	if m.Role = strings.ToLower(strings.TrimSpace(m.Role)); m.Role == "" {
+	m.Role = strings.ToLower(strings.TrimSpace(m.Role))
+	if m.Role == "" {
 		return Invalidf("a message has no role; give role: system, user, assistant or tool")
 	}
 	if calls := string(m.ToolCalls); calls == "null" || calls == "[]" {
@@ -51,7 +52,8 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 		return Invalidf("a %s message has no content; give content, or tool_calls", m.Role)
 	}
 	var err error
-	if m.Content, err = messageText(raw.Content); m.Role == "tool" && isData(raw.Content) {
+	m.Content, err = messageText(raw.Content)
+	if m.Role == "tool" && isData(raw.Content) {
 		m.Content, err = string(raw.Content), nil
 	}
 	return err

@@ -132,7 +132,8 @@ func (p *Policy) UnmarshalJSON(data []byte) (err error) {
 	}
 	*p = Policy{}
 	for key, value := range fields {
-		if key = strings.ToLower(key); key == "name" {
+		key = strings.ToLower(key)
+		if key == "name" {
 			p.Name, _ = value.(string)
 		} else if value != nil {
 			if p.Options == nil {
@@ -144,7 +145,8 @@ func (p *Policy) UnmarshalJSON(data []byte) (err error) {
 	if p.Name == "" && p.Options["certificate"] != nil {
 		p.Name = "certificate"
 	}
-	if p.Name = strings.TrimSpace(p.Name); p.Name == "" {
+	p.Name = strings.TrimSpace(p.Name)
+	if p.Name == "" {
 		return Invalidf("a policy has no name; write it as {name: lazy, window: 16}")
 	}
 	*p = p.normal()

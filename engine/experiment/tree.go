@@ -109,7 +109,8 @@ func (r *jsonReader) node(depth int) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if end := int(r.InputOffset()); r.line > 0 {
+	end := int(r.InputOffset())
+	if r.line > 0 {
 		r.line, r.offset = r.line+bytes.Count(r.data[r.offset:end], []byte("\n")), end
 	}
 	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}

@@ -42,7 +42,8 @@ func TestRKVEqualsTheWholeCosineMatrix(t *testing.T) {
 			for c, v := range h.Key(j) {
 				row[j] += float64(v * h.Key(i)[c] / h.KeyNorm[i] / h.KeyNorm[j])
 			}
-			if row[i] = 0; row[j] > 0.5 {
+			row[i] = 0
+			if row[j] > 0.5 {
 				latest, duplicates = j, duplicates+1
 			}
 		}
@@ -86,7 +87,8 @@ func TestKeyformerAddsASoftmaxOfNoisyLogits(t *testing.T) {
 		}
 		column.Softmax(logits, logits)
 		for i := range want {
-			if want[i] += logits[i]; !near(h.State[2*i], want[i]) {
+			want[i] += logits[i]
+			if !near(h.State[2*i], want[i]) {
 				t.Fatalf("step %d: entry %d has %g, want %g", step, i, h.State[2*i], want[i])
 			}
 		}
@@ -110,7 +112,8 @@ func TestKMeansKeepsTheNewerOfAPair(t *testing.T) {
 			h.Keys = append(h.Keys, backend.Gumbel(seed, i))
 		}
 		score := make([]float32, 2)
-		if scoreClusters(h, score); score[1] != 2 {
+		scoreClusters(h, score)
+		if score[1] != 2 {
 			t.Fatalf("seed %d: scores are %v", seed, score)
 		}
 	}

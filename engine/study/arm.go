@@ -189,8 +189,8 @@ func (a arm) retention(all []arm, cache string, fullEntries int, fullBytes int64
 	return width
 }
 
-// plan gives the arms, each checked against its policy, and the pairs of them to compare.
-func (s Spec) plan(noise string) (arms []arm, pairs [][2]int, err error) {
+// armsAndPairs gives the arms, each checked against its policy, and the pairs of them to compare.
+func (s Spec) armsAndPairs(noise string) (arms []arm, pairs [][2]int, err error) {
 	arms, err = s.arms(noise)
 	if err != nil {
 		return nil, nil, err

@@ -161,7 +161,7 @@ func (s Spec) Validate() error {
 	if slices.ContainsFunc(s.Policies, func(p experiment.Policy) bool { return p.Options["certificate"] != nil }) {
 		return nil
 	}
-	_, _, err := s.plan(s.Noise)
+	_, _, err := s.armsAndPairs(s.Noise)
 	return err
 }
 

@@ -59,7 +59,7 @@ policies:
   - {name: full, cache: q4}
   - {name: streaming, label: full, budget: 10%}`))
 	must(t, err)
-	arms, _, err := spec.plan("")
+	arms, _, err := spec.armsAndPairs("")
 	must(t, err)
 	var got []string
 	for _, a := range arms {

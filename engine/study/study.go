@@ -94,7 +94,7 @@ func Open(ctx context.Context, spec Spec, env Env) (*Study, error) {
 		return nil, err
 	}
 	s.id = digest(s.spec, files)[:16]
-	s.arms, s.pairs, err = s.spec.plan(s.noise())
+	s.arms, s.pairs, err = s.spec.armsAndPairs(s.noise())
 	return s, err
 }
 

@@ -72,7 +72,8 @@ func (t *tally) warnings(r *report.Report) []report.Warning {
 				"give answers, a scorer that ignores wording, or repeats.", a.Label, a.Harmed, words.Plural(r.Items, "item"), words.Share(r.Limits.Risk))
 		}
 	}
-	if full := r.Arms[0].Score; r.Items < 100 && strings.Contains(r.Measure, results.Quality) {
+	full := r.Arms[0].Score
+	if r.Items < 100 && strings.Contains(r.Measure, results.Quality) {
 		w.add("few_items", "With %s the full cache's own score could be anywhere from %s to %s. "+
 			"Read no ranking into arms whose difference is not clear.", words.Plural(r.Items, "item"), words.Percent(full.Low), words.Percent(full.High))
 	}
@@ -129,7 +130,8 @@ func (w *warnings) sameKept(arms []armTally) {
 	var order []string
 	groups := map[string][]string{}
 	for _, a := range arms {
-		if key := fmt.Sprint(a.kept, a.policy.Options["cache"]); a.sum.Evicted > 0 {
+		key := fmt.Sprint(a.kept, a.policy.Options["cache"])
+		if a.sum.Evicted > 0 {
 			if groups[key] == nil {
 				order = append(order, key)
 			}

@@ -92,7 +92,8 @@ func open(ctx context.Context, spec Spec, env study.Env, m *engine.Model) (*tune
 	if err := spec.validate(); err != nil {
 		return nil, err
 	}
-	if env.Tokenizer = m.Tokenizer(); env.Tokenizer == nil {
+	env.Tokenizer = m.Tokenizer()
+	if env.Tokenizer == nil {
 		return nil, errors.New("tuning needs a model with a tokenizer")
 	}
 	weights, err := m.Digest()

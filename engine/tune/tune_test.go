@@ -177,7 +177,8 @@ func TestOnlyTuningItemsCount(t *testing.T) {
 	f.writeItems(func(id int) bool {
 		return !slices.ContainsFunc(tuning, func(item experiment.Spec) bool { return strings.Contains(item.Prompt, fmt.Sprintf("gate %d ", id)) })
 	})
-	if f.mustRun(spoilt, store); store.saved != before {
+	f.mustRun(spoilt, store)
+	if store.saved != before {
 		t.Errorf("changing the other items computed %d more values", store.saved-before)
 	}
 }

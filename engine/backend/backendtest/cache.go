@@ -138,7 +138,8 @@ func awkwardKeys(count, size int) []float32 {
 		case 0:
 		case 1, 2:
 			limit := []int{127, 7}[vector%6-1]
-			if keys[i] = float32(d%(2*limit)-limit) + 0.5; d%32 == 3 {
+			keys[i] = float32(d%(2*limit)-limit) + 0.5
+			if d%32 == 3 {
 				keys[i] = float32(-limit)
 			}
 		default:

@@ -198,11 +198,13 @@ func (l *lane) followActivity(step float64) {
 	for head, attention := range l.read(backend.Last) {
 		entries := l.memory.Heads[head]
 		newest := &entries[len(entries)-1].Columns
-		if newest[backend.LastActive] = step - 1; l.cache.Signals.BornActive {
+		newest[backend.LastActive] = step - 1
+		if l.cache.Signals.BornActive {
 			newest[backend.LastActive] = step
 		}
 		for i, a := range attention {
-			if c := &entries[i].Columns; a >= l.cache.Signals.Threshold {
+			c := &entries[i].Columns
+			if a >= l.cache.Signals.Threshold {
 				c[backend.MaxGap] = max(c[backend.MaxGap], step-c[backend.LastActive])
 				c[backend.LastActive] = step
 			}

@@ -57,7 +57,8 @@ func anchor(message int, content string, guard func(string) string) string {
 // plainRange leaves out white space and markup at both ends, or only white space if nothing else would be left.
 func plainRange(s string) (start, end int) {
 	end = len(strings.TrimRightFunc(s, unicode.IsSpace))
-	if start = len(leadingMarkup.FindString(s)); start >= end {
+	start = len(leadingMarkup.FindString(s))
+	if start >= end {
 		return len(s) - len(strings.TrimLeftFunc(s, unicode.IsSpace)), end
 	}
 	for strings.HasSuffix(s[:end], ">") {

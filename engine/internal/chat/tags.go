@@ -60,7 +60,8 @@ func untag(output string) (string, []tag) {
 			return text.String(), tags
 		}
 		t, rest, ok := parseTag(after)
-		if output = rest; !ok || t.kind == tagSelf {
+		output = rest
+		if !ok || t.kind == tagSelf {
 			text.WriteRune(tagRune)
 			continue
 		}

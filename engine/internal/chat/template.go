@@ -109,7 +109,8 @@ func recoverInto(err *error) {
 type limits struct{ ranged, depth int64 }
 
 func (l *limits) nest(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-	if l.depth += args[0].AsInt(); l.depth > maxMacroDepth {
+	l.depth += args[0].AsInt()
+	if l.depth > maxMacroDepth {
 		return jinja.None(), fmt.Errorf("its macros nest more than %d deep", maxMacroDepth)
 	}
 	return jinja.None(), nil
@@ -129,7 +130,8 @@ func (l *limits) countRange(args []jinja.Value, _ map[string]jinja.Value) (jinja
 	}
 	var items []jinja.Value
 	for i, stop, step := bounds[0], bounds[1], bounds[2]; step > 0 && i < stop || step < 0 && i > stop; i += step {
-		if l.ranged++; l.ranged > maxRange {
+		l.ranged++
+		if l.ranged > maxRange {
 			return jinja.Undefined(), fmt.Errorf("its ranges hold more than %d numbers", maxRange)
 		}
 		items = append(items, jinja.NewInt(i))

@@ -349,7 +349,8 @@ func (w *worker) merge(g *group, blocks int) {
 		out := w.pass.attended.Row(s.first)[(g.kv*w.group+h)*w.HeadSize:][:w.HeadSize]
 		for b, share := range w.shares(g, h, blocks) {
 			accumulate(out, g.partials.Row(b*w.group+h), share, b)
-			if from := b * blockSlots; recorded {
+			from := b * blockSlots
+			if recorded {
 				accumulate(attention[from:min(from+blockSlots, len(attention))], g.weights.Row(h)[from:], share/float32(w.group), h)
 			}
 		}

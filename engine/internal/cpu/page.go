@@ -233,7 +233,8 @@ func (w *worker) widened(t backend.Type, pages []backend.Page, keys bool) kernel
 		// Only one plane of each copy is read, so neighbours can overlap.
 		copied := w.decoded[i*n:][:2*n]
 		w.list[i] = kernel.View[byte](copied)
-		if values, k := w.planes(t, page); keys {
+		values, k := w.planes(t, page)
+		if keys {
 			w.widen(copied[n:], k)
 		} else {
 			w.widen(copied[:n], values)

@@ -205,7 +205,8 @@ func (w *worker) kthLargest(x []float32, k int) float32 {
 	}
 	for _, v := range x {
 		if v > floor || len(kept) < k {
-			if kept = append(kept, v); len(kept) == 2*k {
+			kept = append(kept, v)
+			if len(kept) == 2*k {
 				trim()
 			}
 		}

@@ -116,7 +116,8 @@ func (w *worker) foldQuery(dst []float32, query int, scores kernel.Rows, positio
 	}
 	for g := range w.group {
 		row := scores.Row(g)
-		if total := exponentiate(row, n, n).total; window.Kind == backend.GroupAttention {
+		total := exponentiate(row, n, n).total
+		if window.Kind == backend.GroupAttention {
 			kernel.AddScaled(dst[query*n:], row[:n], 1/(total*float32(w.group)))
 		} else {
 			kernel.AddScaled(dst[g*n:], row[:n], window.Weights[query]/total)

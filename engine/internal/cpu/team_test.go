@@ -63,7 +63,8 @@ func TestWorkerPanicReachesCaller(t *testing.T) {
 	var turn atomic.Int64
 	meet := together(2)
 	team.run(2, func(w *worker, _ int) {
-		if meet(); w != team.workers[0] {
+		meet()
+		if w != team.workers[0] {
 			panic("broken task")
 		}
 		team.inTurn(w, &turn, 1, 2, func() {})

@@ -21,7 +21,8 @@ func TestFrontAgreesWithSorting(t *testing.T) {
 			want := slices.SortedFunc(slices.Values(units), byWorth)
 			for n := range size + 1 {
 				got := front(slices.Clone(units), n, 1)[:n]
-				if slices.SortFunc(got, byWorth); !slices.Equal(got, want[:n]) {
+				slices.SortFunc(got, byWorth)
+				if !slices.Equal(got, want[:n]) {
 					t.Fatalf("%s scores: the first %d of %d are not the lowest", name, n, size)
 				}
 			}

@@ -106,7 +106,8 @@ func (f *fetcher) fetch(ctx context.Context, file string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
-	if f.commit = cmp.Or(f.commit, info.commit); !commitName.MatchString(f.commit) {
+	f.commit = cmp.Or(f.commit, info.commit)
+	if !commitName.MatchString(f.commit) {
 		return fmt.Errorf("%s names no commit for %s; check that HF_ENDPOINT is a Hugging Face hub", f.endpoint.Host, file)
 	}
 	d := &download{client: f.client, commit: f.commit, file: file, info: info, blob: f.path("blobs", info.hash)}

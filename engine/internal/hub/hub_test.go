@@ -308,7 +308,8 @@ func TestCacheDir(t *testing.T) {
 		{"HF_HOME", "~/hf", "/me/hf/hub"},
 		{"HF_HUB_CACHE", "/models", "/models"},
 	} {
-		if t.Setenv(c[0], c[1]); CacheDir() != c[2] {
+		t.Setenv(c[0], c[1])
+		if CacheDir() != c[2] {
 			t.Errorf("with %s: got %s, want %s", c[0], CacheDir(), c[2])
 		}
 	}

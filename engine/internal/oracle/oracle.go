@@ -109,7 +109,8 @@ func (o *Model) norm(x []float64, weights []float32) []float64 {
 
 func (o *Model) rotate(m *Memory, layer int, x []float64, position int) []float64 {
 	r := backend.Rotation{InvFreq: o.config.InvFreq, Amplitude: 1}
-	if index := o.block(layer).Rotation; m.Long && o.config.LongRotations != nil {
+	index := o.block(layer).Rotation
+	if m.Long && o.config.LongRotations != nil {
 		r = o.config.LongRotations[index]
 	} else if o.config.Rotations != nil {
 		r = o.config.Rotations[index]

@@ -15,7 +15,8 @@ var layerRange = regexp.MustCompile(`^(\d{1,6})(-(\d{0,6}))?$`)
 // findLayers reads the option layers: words and ranges, alone or in a list.
 func (d *draft) findLayers(env Env) error {
 	text := "all"
-	if o, _ := d.option("layers"); d.Shares("layers") {
+	o, _ := d.option("layers")
+	if d.Shares("layers") {
 		text = o.Default
 	}
 	if raw := d.given["layers"]; raw != nil && d.Shares("layers") {

@@ -108,7 +108,10 @@ func (t *Tokenizer) setFrame(processor *component) error {
 		for _, part := range c.Single {
 			if part.SpecialToken == nil {
 				side = &t.after
-			} else if *side = append(*side, c.SpecialTokens[part.SpecialToken.ID].IDs...); len(*side) > maxStages {
+				continue
+			}
+			*side = append(*side, c.SpecialTokens[part.SpecialToken.ID].IDs...)
+			if len(*side) > maxStages {
 				return unsupported("a number of tokens around a text of", len(*side))
 			}
 		}

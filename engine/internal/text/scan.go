@@ -68,7 +68,8 @@ func (s *scanner) keys() iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for range s.items('{', '}') {
 			key := s.string()
-			if s.expect(':'); !yield(key) {
+			s.expect(':')
+			if !yield(key) {
 				return
 			}
 		}
@@ -84,7 +85,8 @@ func (s *scanner) string() string {
 			s.at++
 		}
 	}
-	if s.expect('"'); s.err != nil {
+	s.expect('"')
+	if s.err != nil {
 		return ""
 	}
 	if !escaped {

@@ -37,7 +37,8 @@ func TestAnyBytesSurviveEncoding(t *testing.T) {
 		var all []byte
 		for i, id := range e.IDs {
 			start := len(all)
-			if all = tokenizer.bpe.appendBytes(all, id); e.Offsets[i] != [2]int{start, len(all)} {
+			all = tokenizer.bpe.appendBytes(all, id)
+			if e.Offsets[i] != [2]int{start, len(all)} {
 				t.Fatalf("token %d of %q is at %v, want [%d %d]", i, input, e.Offsets[i], start, len(all))
 			}
 		}
@@ -105,7 +106,8 @@ func TestStreamedPiecesJoinToTheWholeText(t *testing.T) {
 		if incomplete != "" {
 			want += "\ufffd"
 		}
-		if joined += stream.Flush(); joined != want {
+		joined += stream.Flush()
+		if joined != want {
 			t.Fatalf("the pieces of %q join to %q, want %q", whole, joined, want)
 		}
 	}

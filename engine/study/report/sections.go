@@ -184,7 +184,8 @@ func (r *Report) taskSection(t *TaskReport) Section {
 		Columns: columns("<Arm", "Score", r.intervalHead(), "Points", "Corrected p", "Harmed"),
 	}
 	for i, a := range t.Arms {
-		if cells := []string{a.Label, words.Percent(a.Score.Mean), a.Score.interval()}; a.Difference == nil {
+		cells := []string{a.Label, words.Percent(a.Score.Mean), a.Score.interval()}
+		if a.Difference == nil {
 			s.row(i, append(cells, "", "", "")...)
 		} else {
 			s.row(i, append(cells, words.Points(a.Difference.Mean.Mean), words.PValue(a.Difference.Corrected), strconv.Itoa(a.Harmed))...)

@@ -123,7 +123,8 @@ func (w textWriter) section(s Section) {
 		cells := make([]string, len(r.Cells))
 		for i, cell := range r.Cells {
 			cell = words.OneLine(cell)
-			if pad := strings.Repeat(" ", widths[i]-uniseg.StringWidth(cell)); s.Columns[i].Words {
+			pad := strings.Repeat(" ", widths[i]-uniseg.StringWidth(cell))
+			if s.Columns[i].Words {
 				cells[i] = cell + pad
 			} else {
 				cells[i] = pad + cell

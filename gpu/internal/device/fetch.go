@@ -50,7 +50,7 @@ type batch struct {
 }
 
 func (b *batch) add(r *reading) {
-	out, cache := b.answers.Add(4*b.size), sheetOf(r.cache).Cache
+	out, cache := b.answers.Add(4*b.size), mirrorOf(r.cache).Cache
 	b.size += r.size
 	switch request := r.request.(type) {
 	case column:
@@ -114,7 +114,7 @@ func (b *batch) addSearch(cache kernel.Cache, s backend.Selection, out cuda.Ptr)
 }
 
 func (b *batch) copyQueries(r *reading, count int, out cuda.Ptr) {
-	seen := sheetOf(r.cache).seen
+	seen := mirrorOf(r.cache).seen
 	for n := seen - count; n < seen; {
 		run := min(seen-n, unbroken(r.cache, n))
 		b.stream.Copy(out, b.query(r.cache, r.layer, n), run*b.queryBytes())
@@ -124,7 +124,7 @@ func (b *batch) copyQueries(r *reading, count int, out cuda.Ptr) {
 
 // keptQueries lists the newest queries of a reading's layer, which have the given positions.
 func (b *batch) keptQueries(r *reading, positions []int32) []kernel.Query {
-	queries, first := make([]kernel.Query, len(positions)), sheetOf(r.cache).seen-len(positions)
+	queries, first := make([]kernel.Query, len(positions)), mirrorOf(r.cache).seen-len(positions)
 	window := b.config.Block(r.layer).Window
 	for i, position := range positions {
 		queries[i] = kernel.Query{Heads: b.query(r.cache, r.layer, first+i), Position: position, Oldest: r.cache.Oldest(position, window), Weight: 1}
@@ -148,7 +148,7 @@ func (b *batch) launchWindow(r *reading, kind int32, queries []kernel.Query, spa
 	if r.size == 0 {
 		return
 	}
-	c, cache := b.config, sheetOf(r.cache).Cache
+	c, cache := b.config, mirrorOf(r.cache).Cache
 	w := kernel.Window{
 		Queries: b.windowRoom, Out: out, Stride: uint64(r.stride), Scale: b.weights.layers[r.layer].block.Scale,
 		Layer: int32(r.layer), Kind: kind, Count: int32(len(queries)), SpanCount: int32(len(spans)),

@@ -30,8 +30,8 @@ type pass struct {
 	signals, sparse  bool
 }
 
-// plan is a call of Forward, cut into passes.
-type plan struct {
+// passList is a call of Forward, cut into passes.
+type passList struct {
 	passes []*pass
 	// predicting gives the segment of each row of logits.
 	predicting []int
@@ -46,7 +46,7 @@ func (m *model) Forward(segments []backend.Segment) ([]backend.Output, error) {
 		return nil, err
 	}
 	for _, s := range segments {
-		sheetOf(s.Cache).seen += len(s.Tokens)
+		mirrorOf(s.Cache).seen += len(s.Tokens)
 	}
 	return results.outputs(&m.config), nil
 }
@@ -62,7 +62,7 @@ func (m *model) forward(segments []backend.Segment) *predictions {
 	if m.stream.Failed() {
 		return nil
 	}
-	p, splits := m.plan(segments), 0
+	p, splits := m.cutIntoPasses(segments), 0
 	for _, pass := range p.passes {
 		splits = max(splits, pass.splits)
 	}
@@ -72,7 +72,7 @@ func (m *model) forward(segments []backend.Segment) *predictions {
 
 	for _, s := range segments {
 		m.send(s.Cache, len(s.Tokens))
-		sheetOf(s.Cache).forget()
+		mirrorOf(s.Cache).forget()
 	}
 	m.flushPatches()
 	for _, pass := range p.passes {
@@ -82,8 +82,8 @@ func (m *model) forward(segments []backend.Segment) *predictions {
 	return results
 }
 
-func (m *model) plan(segments []backend.Segment) *plan {
-	var p plan
+func (m *model) cutIntoPasses(segments []backend.Segment) *passList {
+	var p passList
 	for _, k := range [...]kind{{false, true}, {true, true}, {false, false}, {true, false}} {
 		for i, s := range segments {
 			if kindOf(s) == k {
@@ -95,8 +95,8 @@ func (m *model) plan(segments []backend.Segment) *plan {
 }
 
 // place adds a segment's tokens to the last pass, and to new ones when that is full.
-func (m *model) place(p *plan, index int, s backend.Segment) {
-	k, sheet, length := kindOf(s), sheetOf(s.Cache), longestHead(s.Cache.Heads)
+func (m *model) place(p *passList, index int, s backend.Segment) {
+	k, mirror, length := kindOf(s), mirrorOf(s.Cache), longestHead(s.Cache.Heads)
 	positions := s.Cache.Heads[0].Positions
 	var last *pass
 	for i, token := range s.Tokens {
@@ -109,11 +109,11 @@ func (m *model) place(p *plan, index int, s backend.Segment) {
 			last = next
 			last.pieces = append(last.pieces, m.piece(s, len(last.rows)))
 			last.sparse = last.sparse || s.Sparse.Pages > 0
-			last.signals = last.signals || sheet.Columns != kernel.Cache{}.Columns
+			last.signals = last.signals || mirror.Columns != kernel.Cache{}.Columns
 		}
 		row := kernel.Row{Token: token, Position: positions[len(positions)-1-behind], Rotary: int32(s.Rotary + i), Behind: int32(behind)}
 		if behind < s.Cache.Signals.Queries {
-			row.KeptQuery = m.query(s.Cache, 0, sheet.seen+i)
+			row.KeptQuery = m.query(s.Cache, 0, mirror.seen+i)
 		}
 		last.add(row, length-behind, splits)
 	}
@@ -126,13 +126,13 @@ func (m *model) place(p *plan, index int, s backend.Segment) {
 func (m *model) piece(s backend.Segment, firstRow int) kernel.Piece {
 	c := s.Cache
 	return kernel.Piece{
-		Cache: sheetOf(c).Cache, Rotations: m.weights.rotations[flag(c.Long)],
+		Cache: mirrorOf(c).Cache, Rotations: m.weights.rotations[flag(c.Long)],
 		FirstRow: int32(firstRow), Step: int32(s.Step), Ring: int32(c.Signals.Queries), Cut: c.Cut,
 		SparsePages: int32(min(s.Sparse.Pages, math.MaxInt32)), SparseFrom: int32(min(s.Sparse.FirstLayer, m.config.Layers)),
 	}
 }
 
-func (p *plan) withRoom(k kind, maxRows, splits int) *pass {
+func (p *passList) withRoom(k kind, maxRows, splits int) *pass {
 	if n := len(p.passes); n > 0 {
 		if last := p.passes[n-1]; last.kind == k && len(last.rows) < maxRows && last.splits+splits <= maxSplits {
 			return last

@@ -173,7 +173,7 @@ func (m *model) gathered(r *reading) *reading {
 	if r.cache.Device == nil || m.stream == nil {
 		return nil
 	}
-	s := sheetOf(r.cache)
+	s := mirrorOf(r.cache)
 	known := s.find(r)
 	if known == nil || s.gathering != m.gatherings {
 		return nil
@@ -192,7 +192,7 @@ func (m *model) gathered(r *reading) *reading {
 }
 
 // find gives the gathered reading that asks the same as r, or nil.
-func (s *sheet) find(r *reading) *reading {
+func (s *mirror) find(r *reading) *reading {
 	for _, known := range s.gathered[r.subject] {
 		if reflect.DeepEqual(known.request, r.request) {
 			return known
@@ -202,7 +202,7 @@ func (s *sheet) find(r *reading) *reading {
 }
 
 // forget is called whenever a cache changes.
-func (s *sheet) forget() { s.gathered = nil }
+func (s *mirror) forget() { s.gathered = nil }
 
 // inboxBytes bounds the page-locked memory of one gathering. Beyond so much, copying
 // takes far longer than waiting, and the remaining questions are answered when asked.
@@ -227,7 +227,7 @@ func (m *model) Gather(questions []backend.Question) error {
 		return err
 	}
 	for _, r := range readings {
-		s := sheetOf(r.cache)
+		s := mirrorOf(r.cache)
 		if s.gathered == nil || s.gathering != m.gatherings {
 			s.gathered, s.gathering = map[subject][]*reading{}, m.gatherings
 		}

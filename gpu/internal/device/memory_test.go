@@ -102,7 +102,7 @@ func TestColumnsShrinkAfterABulkEviction(t *testing.T) {
 	l := longLane(t, r.model, r.config, 20_000)
 	must(t, l.Evict(func(int) int { return 100 }))
 	r.step(l)
-	if slots := sheetOf(&l.Cache).heads[1].Start; slots > 200 {
+	if slots := mirrorOf(&l.Cache).heads[1].Start; slots > 200 {
 		t.Errorf("101 entries have columns of %d slots", slots)
 	}
 }

@@ -54,7 +54,7 @@ func (r *predictions) requests() (requests []kernel.Request, slots int) {
 	for _, i := range r.predicting {
 		p := r.segments[i].Predict
 		request := kernel.Request{
-			Cache: sheetOf(r.segments[i].Cache).Cache, Key: p.Key, Temperature: p.Temperature, TopP: p.TopP,
+			Cache: mirrorOf(r.segments[i].Cache).Cache, Key: p.Key, Temperature: p.Temperature, TopP: p.TopP,
 			TopK: int32(min(max(p.TopK, 0), maxOutputs)), Force: p.Force, Against: -1,
 		}
 		if p.Against >= 0 {

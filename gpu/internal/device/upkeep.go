@@ -26,7 +26,7 @@ func (m *model) Move(c *backend.Cache, moves []backend.Move) error {
 			return err
 		}
 	}
-	s := sheetOf(c)
+	s := mirrorOf(c)
 	s.forget()
 	common := kernel.Move{Positions: s.Positions, Slots: s.heads[len(c.Heads)].Start, Type: s.Type}
 	for _, kept := range keptColumns(c.Signals) {
@@ -55,7 +55,7 @@ const longQueue = 1 << 17
 // the moves of one launch have no order. Even another cache's may: it can have read a
 // page that both shared, and then have left it to this one.
 func (m *model) canJoinMoves(c *backend.Cache, moves []backend.Move) bool {
-	if c.Device == nil || !sheetOf(c).suits(c) || len(m.moves) >= longQueue {
+	if c.Device == nil || !mirrorOf(c).suits(c) || len(m.moves) >= longQueue {
 		return false
 	}
 	return !slices.ContainsFunc(moves, func(move backend.Move) bool {
@@ -89,7 +89,7 @@ func (m *model) Clone(dst, src *backend.Cache) error {
 		if !m.ready(src) {
 			return
 		}
-		to, from := sheetOf(dst), sheetOf(src)
+		to, from := mirrorOf(dst), mirrorOf(src)
 		m.copyColumns(to.Cache, from.Cache)
 		to.epoch, to.seen = m.epoch, from.seen
 		for i, h := range dst.Heads {
@@ -113,7 +113,7 @@ func (m *model) SetSums(c *backend.Cache, layer int, src [][]float32) error {
 		if !m.ready(c) {
 			return
 		}
-		s := sheetOf(c)
+		s := mirrorOf(c)
 		s.forget()
 		for kv, sums := range src {
 			head := layer*m.config.KVHeads + kv
@@ -146,13 +146,13 @@ func (m *model) setVectors(c *backend.Cache, which int32, slots []backend.Slot, 
 		if !m.ready(c) {
 			return
 		}
-		sheetOf(c).forget()
+		mirrorOf(c).forget()
 		for batch := range slices.Chunk(slots, listBytes/(sizeOf[backend.Slot]()+4*size)) {
 			list := m.work.lists
 			vectors := list.Add(len(cuda.Bytes(batch)))
 			cuda.Upload(m.stream, list, batch)
 			cuda.Upload(m.stream, vectors, numbers[:len(batch)*size])
-			m.stream.Launch("set_vectors", cuda.Grid{len(batch), 1, 1}, 32, m.shape, sheetOf(c).Cache, which, list, vectors)
+			m.stream.Launch("set_vectors", cuda.Grid{len(batch), 1, 1}, 32, m.shape, mirrorOf(c).Cache, which, list, vectors)
 			numbers = numbers[len(batch)*size:]
 		}
 	})

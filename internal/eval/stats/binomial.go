@@ -57,18 +57,6 @@ func ClopperPearson(k, n int, delta float64) float64 {
 	return mathext.InvRegIncBeta(float64(k+1), float64(n-k), 1-delta)
 }
 
-// HoeffdingBentkus is the p-value against "the mean loss is above alpha" that holds
-// for any loss in [0, 1]. k is the summed loss of n items, rounded up. For losses
-// of 0 and 1 BinomialCDF is never weaker.
-func HoeffdingBentkus(k, n int, alpha float64) float64 {
-	mean := min(float64(k)/float64(n), alpha)
-	divergence := (1 - mean) * math.Log((1-mean)/(1-alpha))
-	if mean > 0 {
-		divergence += mean * math.Log(mean/alpha)
-	}
-	return min(math.Exp(-float64(n)*divergence), math.E*BinomialCDF(k, n, alpha))
-}
-
 // MaxHarms is the most harms in n items that still certify a risk of alpha at the
 // error probability delta. It is -1 if even none is too many.
 func MaxHarms(n int, alpha, delta float64) int {

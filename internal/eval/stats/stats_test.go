@@ -39,9 +39,21 @@ func TestLargestCertifiableHarms(t *testing.T) {
 	}
 }
 
+// hoeffdingBentkus is the p-value against "the mean loss is above alpha" that holds
+// for any loss in [0, 1]. k is the summed loss of n items, rounded up. For losses
+// of 0 and 1 BinomialCDF is never weaker.
+func hoeffdingBentkus(k, n int, alpha float64) float64 {
+	mean := min(float64(k)/float64(n), alpha)
+	divergence := (1 - mean) * math.Log((1-mean)/(1-alpha))
+	if mean > 0 {
+		divergence += mean * math.Log(mean/alpha)
+	}
+	return min(math.Exp(-float64(n)*divergence), math.E*BinomialCDF(k, n, alpha))
+}
+
 func maxBentkus(n int, alpha, delta float64) int {
 	k := -1
-	for HoeffdingBentkus(k+1, n, alpha) <= delta {
+	for hoeffdingBentkus(k+1, n, alpha) <= delta {
 		k++
 	}
 	return k
@@ -60,7 +72,7 @@ func TestPValuesAndBounds(t *testing.T) {
 		{47, 1200, .045057, .122479, .049675, .047354},
 	} {
 		near(t, "p", BinomialCDF(c.k, c.n, 0.05), c.p, 6e-7)
-		near(t, "Hoeffding-Bentkus", HoeffdingBentkus(c.k, c.n, 0.05), c.bentkus, 6e-7)
+		near(t, "Hoeffding-Bentkus", hoeffdingBentkus(c.k, c.n, 0.05), c.bentkus, 6e-7)
 		near(t, "the bound at 0.05", ClopperPearson(c.k, c.n, 0.05), c.u5, 6e-7)
 		near(t, "the bound at 0.10", ClopperPearson(c.k, c.n, 0.10), c.u10, 6e-7)
 	}

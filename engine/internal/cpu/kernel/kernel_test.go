@@ -166,7 +166,8 @@ func TestMultiply(t *testing.T) {
 					want := slices.Clone(alone[r*stride:][:outputs])
 					m.Multiply(new(Tile), Rows{alone[r*stride:], 1, stride}, operand(m, x[r*inputs:][:inputs], inputs), 0, 0, 7, true)
 					for c := range want {
-						if want[c] += Dot(weights[c*inputs:][:inputs], x[r*inputs:]); !near(alone[r*stride+c], float64(want[c]), 2e-5*float64(1+inputs/38)) {
+						want[c] += Dot(weights[c*inputs:][:inputs], x[r*inputs:])
+						if !near(alone[r*stride+c], float64(want[c]), 2e-5*float64(1+inputs/38)) {
 							t.Fatalf("format %d, row %d, column %d: got %v, want %v", f, r, c, alone[r*stride+c], want[c])
 						}
 					}
@@ -236,7 +237,8 @@ func TestRowUnpacks(t *testing.T) {
 		m, weights := packed(f, 35, 6)
 		for output := range m.outputs {
 			got := make([]float32, 6)
-			if m.Row(got, output); !slices.Equal(got, weights[output*6:][:6]) {
+			m.Row(got, output)
+			if !slices.Equal(got, weights[output*6:][:6]) {
 				t.Fatalf("format %d, row %d: got %v, want %v", f, output, got, weights[output*6:][:6])
 			}
 		}

@@ -56,7 +56,8 @@ func (u unrolled) prefetcher() func(i int) {
 		lines = append(lines, addr{base: next, index: u.newField(fmt.Sprint("gap", i)), scale: 1})
 	}
 	return func(i int) {
-		if u.x86.prefetchAt(lines[i]); i == unroll-1 {
+		u.x86.prefetchAt(lines[i])
+		if i == unroll-1 {
 			u.addWord(next, stride)
 		}
 	}

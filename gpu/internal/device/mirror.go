@@ -9,10 +9,10 @@ import (
 	"kvlab/gpu/internal/kernel"
 )
 
-// sheet is what the card holds of a cache besides pages: one allocation with the
+// mirror is what the card holds of a cache besides pages: one allocation with the
 // heads' lengths, the page tables, the positions and the signal columns. The engine
-// does not say what it has changed, so a sheet remembers what it has been sent.
-type sheet struct {
+// does not say what it has changed, so a mirror remembers what it has been sent.
+type mirror struct {
 	kernel.Cache
 	// heads has one more element, at which the last head's room ends.
 	heads []kernel.Head
@@ -30,7 +30,7 @@ type sheet struct {
 	gathering int
 }
 
-func sheetOf(c *backend.Cache) *sheet { return c.Device.(*sheet) }
+func mirrorOf(c *backend.Cache) *mirror { return c.Device.(*mirror) }
 
 // room is the number of slots that a head of n entries is given.
 func room(n int) int { return roundUp(n+max(n/8, 64), backend.PageSize) }
@@ -41,7 +41,7 @@ func (m *model) queryBytes() int { return 4 * m.config.Heads * m.config.HeadSize
 // query is where the n-th query that a cache has seen is kept.
 func (m *model) query(c *backend.Cache, layer, n int) cuda.Ptr {
 	ring := c.Signals.Queries
-	return sheetOf(c).queries.Add((layer*ring + (n%ring+ring)%ring) * m.queryBytes())
+	return mirrorOf(c).queries.Add((layer*ring + (n%ring+ring)%ring) * m.queryBytes())
 }
 
 // unbroken is how many queries, from the n-th on, lie in a row before a cache's ring wraps.
@@ -50,7 +50,7 @@ func unbroken(c *backend.Cache, n int) int {
 	return ring - (n%ring+ring)%ring
 }
 
-// ready brings the sheets of caches up to date, and reports whether it could.
+// ready brings the mirrors of caches up to date, and reports whether it could.
 func (m *model) ready(caches ...*backend.Cache) bool {
 	for _, c := range caches {
 		m.fit(c)
@@ -62,12 +62,12 @@ func (m *model) ready(caches ...*backend.Cache) bool {
 	return !m.stream.Failed()
 }
 
-// fit gives a cache a sheet that is large enough, and not far too large.
+// fit gives a cache a mirror that is large enough, and not far too large.
 func (m *model) fit(c *backend.Cache) {
 	if c.Device == nil {
-		c.Device = &sheet{tables: make([][]backend.Page, len(c.Heads)), positions: make([]int, len(c.Heads))}
+		c.Device = &mirror{tables: make([][]backend.Page, len(c.Heads)), positions: make([]int, len(c.Heads))}
 	}
-	s := sheetOf(c)
+	s := mirrorOf(c)
 	if s.queries == 0 && c.Signals.Queries > 0 {
 		size := m.config.Layers * c.Signals.Queries * m.queryBytes()
 		s.queries = m.alloc(size)
@@ -78,7 +78,7 @@ func (m *model) fit(c *backend.Cache) {
 	}
 }
 
-func (s *sheet) suits(c *backend.Cache) bool {
+func (s *mirror) suits(c *backend.Cache) bool {
 	if s.heads == nil {
 		return false
 	}
@@ -93,7 +93,7 @@ func (s *sheet) suits(c *backend.Cache) bool {
 	return int(s.heads[len(c.Heads)].Start) <= tolerated
 }
 
-// relay moves a sheet to a new allocation. If that fails, the old one stays.
+// relay moves a mirror to a new allocation. If that fails, the old one stays.
 func (m *model) relay(c *backend.Cache) {
 	heads := make([]kernel.Head, len(c.Heads)+1)
 	for i, h := range c.Heads {
@@ -105,7 +105,7 @@ func (m *model) relay(c *backend.Cache) {
 	if at == 0 {
 		return
 	}
-	s := sheetOf(c)
+	s := mirrorOf(c)
 	fresh, _ := describe(c, heads, at)
 	m.stream.Zero(at, size)
 	cuda.Upload(m.stream, fresh.Heads, heads)
@@ -122,7 +122,7 @@ func (m *model) relay(c *backend.Cache) {
 	s.forget()
 }
 
-// describe lays a sheet out from an address on. Moves rely on the signal columns
+// describe lays a mirror out from an address on. Moves rely on the signal columns
 // following the positions.
 func describe(c *backend.Cache, heads []kernel.Head, at cuda.Ptr) (d kernel.Cache, size int) {
 	take := func(bytes int) cuda.Ptr {
@@ -146,13 +146,13 @@ func (m *model) copyColumns(to, from kernel.Cache) {
 	m.stream.Launch("copy_columns", cuda.Grid{m.config.Layers * m.config.KVHeads, 1, 1}, 256, to, from)
 }
 
-// send queues patches for what a sheet lacks. The last fresh slots of each head may
+// send queues patches for what a mirror lacks. The last fresh slots of each head may
 // have been emptied and filled again since it was last sent.
 func (m *model) send(c *backend.Cache, fresh int) {
 	if m.stream.Failed() {
 		return
 	}
-	s := sheetOf(c)
+	s := mirrorOf(c)
 	stale := s.epoch != m.epoch
 	if stale {
 		clear(s.tables)
@@ -175,7 +175,7 @@ func (m *model) send(c *backend.Cache, fresh int) {
 	}
 }
 
-func (m *model) sendTable(s *sheet, head int, pool *pagePool, pages []backend.Page) {
+func (m *model) sendTable(s *mirror, head int, pool *pagePool, pages []backend.Page) {
 	sent := s.tables[head]
 	same := min(len(sent), len(pages))
 	if !bytes.Equal(cuda.Bytes(sent[:same]), cuda.Bytes(pages[:same])) {
@@ -195,7 +195,7 @@ func (m *model) Drop(c *backend.Cache) {
 	if c.Device == nil {
 		return
 	}
-	s := sheetOf(c)
+	s := mirrorOf(c)
 	c.Device = nil
 	// Freeing fails only on a lost card, and then so does the next call.
 	_ = m.queue(func() {
