@@ -112,16 +112,21 @@ func (c *comparison) sameList(got, want list) bool {
 	case len(got.members) == len(want.members):
 		isCondition := strings.ContainsAny(strings.Join(want.members, ""), "<>≤≥≠")
 		return (!isCondition || got.either == want.either) && c.sameMembers(got.members, want.members)
-	case len(want.members) == 1 && strings.ContainsAny(want.members[0], "=∈"):
+	case want.isOneRelation():
 		value, ok := c.valueOf(readChain(want.members[0]), nameForm())
 		return ok && c.sameList(got, readList(value))
-	case len(got.members) == 1 && strings.ContainsAny(got.members[0], "=∈"):
+	case got.isOneRelation():
 		value, ok := c.valueOf(readChain(got.members[0]), askedForm())
 		return ok && c.sameList(readList(value), want)
 	}
 	// "4, 9" may leave out the brackets of (4, 9).
 	bare := got.plain && got.isList && !strings.Contains(got.asTuple(), "=")
 	return bare && !want.isList && c.sameTerm(got.asTuple(), want.members[0])
+}
+
+// isOneRelation holds for x = ⦃1, 2⦄, whose right-hand side may be a list.
+func (l list) isOneRelation() bool {
+	return len(l.members) == 1 && len(readChain(l.members[0]).signs) > 0
 }
 
 func (l list) asTuple() string { return "(" + strings.Join(l.members, ", ") + ")" }

@@ -2,6 +2,7 @@ package score
 
 import (
 	"encoding/json"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
@@ -75,6 +76,28 @@ func TestBoxedBesideMathVerify(t *testing.T) {
 	}
 }
 
+func TestSplicedAnswersAreScoredAndEqualThemselves(t *testing.T) {
+	pairs := readLines[struct{ Answer string }](t, "testdata/maths.jsonl")
+	random := rand.New(rand.NewPCG(1, 2))
+	spliced := func(text string) string {
+		other := pairs[random.IntN(len(pairs))].Answer
+		at, from := random.IntN(len(text)+1), random.IntN(len(other))
+		return text[:at] + other[from:min(len(other), from+random.IntN(8))] + text[min(len(text), at+random.IntN(3)):]
+	}
+	for range 1000 {
+		answer := pairs[random.IntN(len(pairs))].Answer
+		got, want := spliced(spliced(answer)), spliced(answer)
+		for _, spec := range []Spec{"boxed", "number", "choice"} {
+			if score := scoreOf(t, spec, `\boxed{`+got+`}`, want).Score; score != 0 && score != 1 {
+				t.Errorf("%s of %q against %q is %g", spec, got, want, score)
+			}
+		}
+		if plainMaths(got) != "" && Boxed(got) == "" && sameMaths(got, got) != 1 {
+			t.Errorf("%q differs from itself", got)
+		}
+	}
+}
+
 func TestChoicesAsModelsWriteThem(t *testing.T) {
 	for want, replies := range map[string][]string{
 		"C": {
@@ -132,6 +155,7 @@ func TestRepliesAsModelsWriteThem(t *testing.T) {
 			{`\boxed{9^{9^{9^9}}}`, "1", 0}, {`\boxed{2^{2^{40}}}`, `2^{2^{40}}+1`, 0}, {"I tried 29, which fails.", "29", 0}, {"The answer is not 29.", "29", 0},
 			{`\boxed{\sqrt{10^{14}+1}}`, "10^7", 0}, {`\boxed{\frac{2^{60}}{\sqrt2}}`, `\frac{2^{60}-1}{\sqrt2}`, 0}, {`\boxed{\frac12 m v^2}`, "1/2", 0},
 			{`\boxed{4 s^2}`, "4", 0}, {`\boxed{5 m/s}`, "5", 1}, {`\boxed{5 m}`, "5 cm", 0}, {`\boxed{\textbf{(C)}\ 12}`, "12", 1}, {`\boxed{8\text{ more cats}}`, "8", 1},
+			{`\boxed{(x=1)}`, "1,2", 0}, {`\boxed{1,2}`, "(x=1)", 0},
 			{"Add 2. We find that $x < 3$.", "3>x", 1}, {`Hence \(x \ge 5\) is the solution.`, "x>=5", 1}, {"Let us try $5$.", "5", 0}, {"It is not $5$.", "5", 0},
 			{"The answer is 29 or 30.", "29", 0}, {`\boxed{10^{30}\pi}`, `10^{30}\pi+1`, 0}, {`\boxed{x=10^6\pi}`, `x=10^6\pi+1`, 0}, {`\boxed{1=1}`, "2=2", 0},
 		},
