@@ -50,7 +50,7 @@ func TestPerplexityIsReportedByPosition(t *testing.T) {
 	}
 	var page strings.Builder
 	must(t, r.WriteHTML(&page))
-	contains(t, text(t, r)+page.String(), "Loss on perplexity by position", "Position in the text")
+	contains(t, text(t, r)+page.String(), "Loss by position: perplexity", "Position in the text")
 }
 
 func TestAStudyPassesItsKeysOn(t *testing.T) {

@@ -32,7 +32,7 @@ func (b LossBand) cell(arm int) string {
 }
 
 func lossSection(t TaskReport) Section {
-	s := Section{Title: "Loss on " + t.Name + " by position", Figure: "loss", Loss: t.Loss, Columns: columns("<Arm", "Perplexity", "All")}
+	s := Section{Title: "Loss by position: " + t.Name, Figure: "loss", Loss: t.Loss, Columns: columns("<Arm", "Perplexity", "All")}
 	if len(t.Loss) == 0 {
 		return s
 	}
