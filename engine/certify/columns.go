@@ -92,7 +92,7 @@ func (v *oneValue) add(text string) {
 	v.varies = v.varies || v.text != text
 }
 
-func (a *armFacts) read(row table.Row) error {
+func (a *armFacts) readFacts(row table.Row) error {
 	a.policy.add(text(row, results.Policy))
 	a.label.add(text(row, "label"))
 	a.budget.add(text(row, "budget"))

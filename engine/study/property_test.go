@@ -1,7 +1,6 @@
 package study
 
 import (
-	"cmp"
 	"encoding/csv"
 	"fmt"
 	"math/rand/v2"
@@ -106,6 +105,8 @@ type traffic struct {
 
 const unjudgeable = 0.25
 
+var simulatedLimits = certify.Limits{Risk: 0.15, Confidence: 0.95, Tolerance: 0.1}
+
 func sourceOf(row int) int { return row/6*3 + []int{0, 1, 1, 1, 2, 2}[row%6] }
 
 // newTraffic has a study sort so many rows into trials, and says what a dry run then asks for.
@@ -117,7 +118,7 @@ func newTraffic(f *fixture, rows int) (traffic, *Estimate) {
 		}
 		return i - i%6/5, ""
 	})
-	const study = "policies: [h2o]\nbudgets: [50%]"
+	study := fmt.Sprintf("policies: [h2o]\nbudgets: [50%%]\nlimits: {risk: %g}", simulatedLimits.Risk)
 	r := f.run(study, scripted(func(item int, _ string, o *output) { o.Exposure = &exposure{Never: sourceOf(item)%4 == 0} }))
 	table, err := csv.NewReader(strings.NewReader(f.results(study, r))).ReadAll()
 	must(f, err)
@@ -156,7 +157,7 @@ func (tr traffic) certified(t *testing.T, runs int, risk float64, naive bool) fl
 		}
 		scores, err := certify.ReadScores(strings.NewReader(string(file)))
 		must(t, err)
-		result, err := scores.Calibrate(certify.DefaultLimits())
+		result, err := scores.Calibrate(simulatedLimits)
 		must(t, err)
 		if !result.Certified.IsFull() {
 			passed++
@@ -168,8 +169,8 @@ func (tr traffic) certified(t *testing.T, runs int, risk float64, naive bool) fl
 func TestSimulatedCalibrationsKeepTheirErrorAndTheirPower(t *testing.T) {
 	f := newFixture(t)
 	_, pilot := newTraffic(f, 120)
-	tr, _ := newTraffic(f, cmp.Or(pilot.ItemsInAll, 1))
-	wrong, right, naive := tr.certified(t, 2000, 0.051, false), tr.certified(t, 2000, 0.01, false), tr.certified(t, 200, 0.051, true)
+	tr, _ := newTraffic(f, pilot.ItemsInAll)
+	wrong, right, naive := tr.certified(t, 2000, 0.153, false), tr.certified(t, 2000, 0.03, false), tr.certified(t, 200, 0.153, true)
 	t.Logf("on %d items: %.2f%% wrongly certified (%.1f%% if each row counted), and %.2f%% at a fifth of the limit",
 		pilot.ItemsInAll, 100*wrong, 100*naive, 100*right)
 	if wrong == 0 || wrong > 0.05 || right < 0.75 || naive <= 0.05 {
