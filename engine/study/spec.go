@@ -7,8 +7,8 @@ import (
 
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
-	"kvlab/engine/policy"
 	"kvlab/engine/internal/task"
+	"kvlab/engine/policy"
 	"kvlab/engine/study/internal/words"
 	"kvlab/engine/study/report"
 	"kvlab/internal/eval/results"
