@@ -196,6 +196,8 @@ func (s *Server) allowSpec(spec experiment.Spec) (_ experiment.Spec, err error) 
 
 // allowSources puts each certificate's policy in its place, and settles the model and its weights.
 func (s *Server) allowSources(spec experiment.Spec) (_ experiment.Spec, err error) {
+	// The weights are settled first, as a certificate holds only for its own.
+	spec.Weights = cmp.Or(spec.Weights, s.options.Engine.Weights)
 	var refused error
 	spec, err = certify.Apply(spec, func(name string) ([]byte, error) {
 		var file *os.File
@@ -208,7 +210,6 @@ func (s *Server) allowSources(spec experiment.Spec) (_ experiment.Spec, err erro
 	if err != nil {
 		return spec, cmp.Or(refused, err)
 	}
-	spec.Weights = cmp.Or(spec.Weights, s.options.Engine.Weights)
 	spec.Model, err = s.allowModel(spec.Model)
 	return spec, err
 }
