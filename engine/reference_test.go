@@ -18,6 +18,8 @@ func TestReferenceCases(t *testing.T) { checkCases(t, "", 54) }
 
 func TestFamilyCases(t *testing.T) { checkCases(t, "families", 27) }
 
+func TestFrontierCases(t *testing.T) { checkCases(t, "frontier", 18) }
+
 func checkCases(t *testing.T, set string, count int) {
 	cases, err := reference.Cases(filepath.Join(referenceDir, set))
 	if err != nil || len(cases) != count {
@@ -25,7 +27,8 @@ func checkCases(t *testing.T, set string, count int) {
 	}
 	for _, c := range cases {
 		t.Run(c.Name, func(t *testing.T) {
-			m := load(t, filepath.Join(set, filepath.Base(c.Spec.Model)), Options{})
+			name, _ := filepath.Rel(referenceDir, c.Spec.Model)
+			m := load(t, name, Options{})
 			for _, neighbours := range [][]experiment.Policy{nil, policies(t, "random", "full")} {
 				spec := c.Spec
 				spec.Policies = append(neighbours, spec.Policies...)

@@ -49,6 +49,16 @@ var claims = map[string]func(r []*experiment.Result) []bool{
 		l := r[1].Lanes
 		return []bool{says(r[0].Lanes, "4827") == "#..#..#", says(l, "4827") == "#.###..", l[3].PeakBytes == l[0].PeakBytes, 2*l[5].PeakBytes < l[0].PeakBytes}
 	},
+	"hidden-question.md": func(r []*experiment.Result) []bool {
+		code, why := r[0].Lanes, r[1].Lanes
+		kl := func(l lanes, i int) float64 { return l[i].Shadow.KL }
+		return []bool{
+			r[0].QuestionHidden, says(code, "4827") == "##..#..###", max(kl(code, 8), kl(code, 9)) < 0.05,
+			kl(code, 4) < kl(code, 1), kl(code, 5) < kl(code, 2), kl(code, 6) > kl(code, 3),
+			code[9].PeakBytes == 2*code[3].PeakBytes, code[9].PeakBytes == 2*code[6].PeakBytes, code[9].PeakBytes > code[0].PeakBytes,
+			says(why, "roadwork") == "##.#.##", says(why[6:], "fire drill") == "#", kl(why, 3) < kl(why, 1), kl(why, 4) < kl(why, 2),
+		}
+	},
 	"overlapping-chunks.md": func(r []*experiment.Result) []bool {
 		l := r[0].Lanes
 		held := []bool{says(l, "64 psi") == "#######.##"}

@@ -12,14 +12,15 @@ import (
 type tokenNotes struct {
 	classes     []policy.Class
 	predictions []prediction
-	// logits are those of the latest prediction. They are replaced, never changed.
-	logits []float32
+	// latest has the logits of the latest pass, and earlier those from which its token
+	// followed. They are replaced, never changed.
+	latest, earlier []float32
 }
 
 type prediction struct{ logprob, entropy float32 }
 
 func (n tokenNotes) clone() tokenNotes {
-	return tokenNotes{slices.Clone(n.classes), slices.Clone(n.predictions), n.logits}
+	return tokenNotes{slices.Clone(n.classes), slices.Clone(n.predictions), n.latest, n.earlier}
 }
 
 // cutAt forgets the positions from one on.
@@ -36,16 +37,16 @@ func (l *Lane) classify(v *View) {
 // WantsLogits reports whether the lane must be told of each prediction.
 func (p *Plan) WantsLogits() bool { return p.Needs(policy.Predictions) }
 
-// Predicted gives the lane the logits from which its next token follows. It copies them if it wants them.
+// Predicted gives the lane the logits of a pass, before Observe. It copies them if it wants them.
 func (l *Lane) Predicted(logits []float32) {
 	if l.WantsLogits() {
-		l.notes.logits = slices.Clone(logits)
+		l.notes.latest, l.notes.earlier = slices.Clone(logits), l.notes.latest
 	}
 }
 
 // notePrediction describes the token that a decode step has just read, which may have been forced.
 func (l *Lane) notePrediction(v *View) {
-	position, token, logits := v.Fed-1, v.Token(int32(v.Fed-1)), l.notes.logits
+	position, token, logits := v.Fed-1, v.Token(int32(v.Fed-1)), l.notes.earlier
 	top := slices.Max(logits)
 	var total, weighted float64
 	for _, logit := range logits {
