@@ -12,6 +12,7 @@ import (
 // budgets evict little, so that a shorter cache does not pay for the scoring.
 func BenchmarkQueryScorers(b *testing.B) {
 	m := loadReal(b, Options{})
+	timed(b, m, 1536, 1, 0, "full", 1) // brings the weights and the pool into memory
 	var expected, triattention []float64
 	for b.Loop() {
 		first := timed(b, m, 1024, 512, 1008, "expected", 1).Seconds
@@ -26,6 +27,7 @@ func BenchmarkQueryScorers(b *testing.B) {
 // BenchmarkKVzip gives its time to the first token of 1,024 over the full cache's.
 func BenchmarkKVzip(b *testing.B) {
 	m := loadReal(b, Options{})
+	timed(b, m, 1024, 1, 0, "full", 1) // brings the weights into memory
 	var ratios []float64
 	for b.Loop() {
 		own, full := timed(b, m, 1024, 1, 256, "kvzip", 1), timed(b, m, 1024, 1, 0, "full", 1)

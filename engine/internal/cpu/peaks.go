@@ -70,37 +70,67 @@ func (m *model) ReadPeaks(c *backend.Cache, layer int, p backend.Peaks, dst [][]
 	return nil
 }
 
-// peaks gives, for each slot of an excerpt, its largest probability from one task's queries.
-func (w *worker) peaks(c *backend.Cache, layer, kv int, e *excerpt, queries []int32, from int) []float32 {
-	state, window, n := w.stateOf(c), w.Block(layer).Window, len(e.positions)
+// peaks gives, for the first slots of an excerpt, their largest probabilities from one task's queries.
+func (w *worker) peaks(c *backend.Cache, layer, kv int, e *excerpt, all []int32, from int) []float32 {
+	state, window := w.stateOf(c), w.Block(layer).Window
+	queries := all[from:min(from+peakQueries, len(all))]
+	first, last := slices.Min(queries), slices.Max(queries)
+
+	// The last pages may come after every query, and most other slots are seen by all.
+	n := len(e.positions)
+	for n > 0 && slices.Min(e.positions[n-pageSize:n]) > last {
+		n -= pageSize
+	}
+	var doubtful []int
+	for slot, p := range e.positions[:n] {
+		if p > first || p < c.Oldest(last, window) {
+			doubtful = append(doubtful, slot)
+		}
+	}
+
 	peaks := make([]float32, n)
-	for end := min(from+peakQueries, len(queries)); from < end && n > 0; from += w.tileTokens() {
-		count := min(w.tileTokens(), end-from)
+	for at := 0; at < len(queries) && n > 0; at += w.tileTokens() {
+		count := min(w.tileTokens(), len(queries)-at)
 		tile := shape(&w.queries, count*w.group, w.HeadSize)
 		for i := range count {
-			w.gather(tile, i, w.query(c, state, layer, state.fed-len(queries)+from+i), kv)
+			w.gather(tile, i, w.query(c, state, layer, state.fed-len(all)+from+at+i), kv)
 		}
 		scores := shape(&w.scores, tile.Count, n)
-		w.score(scores, tile, c.Type, e.pages)
-		for i, position := range queries[from:][:count] {
-			group := scores.Slice(i*w.group, (i+1)*w.group)
-			if hide(group, e.positions, c.Oldest(position, window), position) < n {
-				raiseToProbabilities(peaks, group)
-			}
+		w.score(scores, tile, c.Type, e.pages[:n/pageSize])
+		for r := range scores.Count {
+			position := queries[at+r/w.group]
+			probabilities(scores.Row(r)[:n], e.positions, doubtful, c.Oldest(position, window), position)
 		}
+		raise(peaks, scores)
 	}
 	return peaks
 }
 
-// raiseToProbabilities raises each peak to its probability in any row of scores.
-func raiseToProbabilities(peaks []float32, scores kernel.Rows) {
-	for r := range scores.Count {
-		row := scores.Row(r)[:len(peaks)]
-		share := 1 / exponentiate(row, len(row), len(row)).total
-		for i, weight := range row {
-			if p := weight * share; !(p <= peaks[i]) {
-				peaks[i] = p
-			}
+// probabilities takes the softmax of a row over a range of positions, outside which only the doubtful slots can lie.
+func probabilities(row []float32, positions []int32, doubtful []int, oldest, newest int32) {
+	seen := len(row)
+	for _, slot := range doubtful {
+		if p := positions[slot]; p < oldest || p > newest {
+			row[slot] = minusInfinity
+			seen--
+		}
+	}
+	if seen == 0 {
+		clear(row)
+		return
+	}
+	kernel.Scale(row, row, 1/exponentiate(row, len(row), len(row)).total)
+}
+
+// raise lifts each peak to its largest value in any row. Probabilities order as their
+// bits do, with NaN above them all, and whole numbers compare without a branch.
+func raise(peaks []float32, rows kernel.Rows) {
+	top := kernel.View[uint32](peaks)
+	row := func(r int) []uint32 { return kernel.View[uint32](rows.Row(min(r, rows.Count-1))) }
+	for r := 0; r < rows.Count; r += 4 {
+		a, b, c, d := row(r)[:len(top)], row(r + 1)[:len(top)], row(r + 2)[:len(top)], row(r + 3)[:len(top)]
+		for i := range top {
+			top[i] = max(top[i], a[i], b[i], c[i], d[i])
 		}
 	}
 }
