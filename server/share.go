@@ -93,6 +93,7 @@ func (s *Server) serveExportShare(w http.ResponseWriter, r *http.Request) error 
 // export builds the whole file first, so that a failure is an answer and not half a download.
 func (s *Server) export(w http.ResponseWriter, r *http.Request, link protocol.Link, contentType string) error {
 	var archive, page bytes.Buffer
+	link.Place = r.URL.Query().Get("place")
 	err := s.limitCostly(r.Context(), func() error {
 		bundle, err := s.store.Bundle(link)
 		if err != nil {

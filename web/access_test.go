@@ -68,7 +68,8 @@ func TestKeyboardAlone(t *testing.T) {
 	p.Press(kb.Enter)
 	p.tabTo(".drawer button", "Pin and rerun")
 	p.Press(kb.Enter)
-	p.Until(`document.querySelectorAll('[data-state="done"] .chip').length == 5`)
+	p.See(".pin-answer", "in the control")
+	p.command("delete cell")
 
 	p.command("add prose")
 	p.Until(`document.activeElement.matches(".markdown textarea")`)

@@ -58,8 +58,12 @@ func TestFromNewNotebookToExport(t *testing.T) {
 	p.See(".drawer .odds", "%")
 	p.See(".prompt .cause", "")
 	p.Click(".drawer button", "Pin and rerun")
-	p.Until(`document.querySelectorAll('[data-state="done"] .chip').length == 5`)
+	p.See(".pin-answer", "in the control")
+	p.Locate(".cell:last-child .lane", "random", 0.5, 0.5)
 	p.See(".prompt .pinned", "")
+	shoot(p, "pin")
+	p.Click(".cell.experiment:not(:last-child) .cell-head button", "Delete") // the trial goes on alone
+	p.Until(`document.querySelectorAll(".chip").length == 4`)
 
 	t.Log("a token's life in one head, after a reload")
 	p.Fill(`.scrubber [name="position"]`, "20")
@@ -78,7 +82,7 @@ func TestFromNewNotebookToExport(t *testing.T) {
 		p.See(".scrubber", "Step 12 of 23")
 		p.See(".drawer h2", "The life of")
 		p.See(".prompt .gone", "")
-		if got := fmt.Sprint(p.count(".chip"), " lanes at ", p.value(`[name="layer"]`), p.value(`[name="head"]`), p.value(`[name="position"]`)); got != "5 lanes at 1020" {
+		if got := fmt.Sprint(p.count(".chip"), " lanes at ", p.value(`[name="layer"]`), p.value(`[name="head"]`), p.value(`[name="position"]`)); got != "4 lanes at 1020" {
 			t.Errorf("shows %s, want layer 1, head 0 and token 20", got)
 		}
 	}
@@ -108,8 +112,7 @@ func TestFromNewNotebookToExport(t *testing.T) {
 
 	t.Log("the export, with the server stopped")
 	s.Stop()
-	_, place, _ := strings.Cut(link, "#")
-	offline := open(t, "file://"+file+"#"+place)
+	offline := open(t, "file://"+file)
 	samePlace(offline)
 	offline.Do(chromedp.MouseClickXY(offline.Locate(`.scrubber [type="range"]`, "", 0.998, 0.5)))
 	offline.Until(fmt.Sprintf(`%s.querySelectorAll(".token").length >= 24`, tab.Find(".pane.output", "")))

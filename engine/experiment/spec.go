@@ -130,7 +130,11 @@ func (s Spec) Lanes() []Policy {
 			continue
 		}
 		for _, b := range s.Sweep {
-			lanes = append(lanes, p.With("budget", b.String()))
+			lane := p.With("budget", b.String())
+			if label := p.Options["label"]; label != nil && label != "" {
+				lane = lane.With("label", p.Label()+" budget="+b.String())
+			}
+			lanes = append(lanes, lane)
 		}
 	}
 	return lanes

@@ -51,7 +51,8 @@ const (
 	RouteLink = "GET api/v1/links/{}"
 	// RouteRevoke ends a link, and those of its cells.
 	RouteRevoke = "DELETE api/v1/links/{}"
-	// RouteExport (link) gives one HTML file that works offline.
+	// RouteExport (link) gives one HTML file that works offline. It and the next two
+	// routes read the query key place, for Link.Place.
 	RouteExport = "GET api/v1/links/{}/export"
 	// RouteBundle (link) gives the data of that file, a zip archive.
 	RouteBundle = "GET api/v1/links/{}/bundle"
@@ -235,6 +236,8 @@ type Link struct {
 	Text string `json:"text,omitempty"`
 	// Cells is as in Share, but with new links that are revoked with this one.
 	Cells []string `json:"cells,omitempty"`
+	// Place, in an export, is the view that it opens at, written as the page's address has it after the #.
+	Place string `json:"place,omitempty"`
 }
 
 // Notebook is a Markdown file.

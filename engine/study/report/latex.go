@@ -110,11 +110,11 @@ func widestAllowed(widths []float64, room float64) float64 {
 func ems(text string) (width float64) {
 	for _, r := range text {
 		switch {
-		case strings.ContainsRune("MW…", r):
+		case strings.ContainsRune("MW…→—", r):
 			width++
 		case strings.ContainsRune("m%#", r):
 			width += 0.84
-		case unicode.IsUpper(r) || strings.ContainsRune("w+=<>@&−", r):
+		case unicode.IsUpper(r) || strings.ContainsRune("w+=<>@&−≥≤≠≈±×", r):
 			width += 0.78
 		case strings.ContainsRune("bdhnpukqvxy-", r):
 			width += 0.56
@@ -160,6 +160,10 @@ var latexSigns = map[rune]string{
 	'\\': `\textbackslash{}`, '{': `\{`, '}': `\}`, '$': `\$`, '&': `\&`, '#': `\#`, '%': `\%`, '_': `\_`,
 	'^': `\^{}`, '~': `\~{}`, '<': `$<$`, '>': `$>$`, '|': `$|$`, '"': `''`, '–': `--`, '…': `\ldots{}`, '−': `$-$`,
 	'[': `{[}`, '*': `{*}`, // at the start of a row, either would be read as part of the last row's end
+	'≥': `$\geq$`, '≤': `$\leq$`, '≠': `$\neq$`, '≈': `$\approx$`, '±': `$\pm$`, '×': `$\times$`, '·': `$\cdot$`, '→': `$\rightarrow$`,
+	'α': `$\alpha$`, 'β': `$\beta$`, 'γ': `$\gamma$`, 'δ': `$\delta$`, 'ε': `$\varepsilon$`, 'η': `$\eta$`, 'θ': `$\theta$`, 'κ': `$\kappa$`,
+	'λ': `$\lambda$`, 'μ': `$\mu$`, 'π': `$\pi$`, 'ρ': `$\rho$`, 'σ': `$\sigma$`, 'τ': `$\tau$`, 'φ': `$\varphi$`, 'ω': `$\omega$`,
+	'Δ': `$\Delta$`, 'Σ': `$\Sigma$`, '“': "``", '”': `''`, '‘': "`", '’': `'`, '—': `---`,
 	'ä': `\"a`, 'ö': `\"o`, 'ü': `\"u`, 'Ä': `\"A`, 'Ö': `\"O`, 'Ü': `\"U`, 'ß': `\ss{}`, 'é': `\'e`, 'è': "\\`e", 'à': "\\`a", 'ñ': `\~n`, 'ç': `\c{c}`,
 }
 

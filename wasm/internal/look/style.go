@@ -1,8 +1,10 @@
 package look
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"kvlab/engine/experiment"
 )
@@ -58,9 +60,10 @@ func (s Style) Symbol() string {
 
 // Family names a policy apart from its budget. Its lanes form one curve of a sweep.
 func Family(p experiment.Policy) string {
+	budget := fmt.Sprint(" budget=", p.Options["budget"]) // as a sweep adds it to a label
 	p.Options = maps.Clone(p.Options)
 	delete(p.Options, "budget")
-	return p.Label()
+	return strings.TrimSuffix(p.Label(), budget)
 }
 
 // Styles gives each family a colour and a marker, and its lanes different dashes.

@@ -4,7 +4,9 @@ package paper
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
+	"kvlab/wasm/internal/flow"
 	"kvlab/wasm/internal/look"
 	"kvlab/wasm/internal/ui"
 )
@@ -20,6 +22,20 @@ func SVG(width, height int, content ...ui.Part) string {
 		Number("width", width), Number("height", height), ui.Attr("viewBox", fmt.Sprint("0 0 ", width, height)),
 		ui.Attr("font-family", Font), Number("font-size", 12), Fill(look.Light.Text),
 		Rect(0, 0, width, height, look.Light.Background), At(margin, margin, content...)).Markup()
+}
+
+// Titled puts a title and a line under it above a figure's SVG, which may be a chart library's.
+func Titled(svg, title, line string) string {
+	const margin, headHeight, letter = 12, 44, 7
+	size := func(name string) (pixels int) {
+		_, value, _ := strings.Cut(svg, " "+name+`="`)
+		_, _ = fmt.Sscanf(value, "%d", &pixels) // every SVG here starts with its size
+		return pixels
+	}
+	width := max(size("width")-2*margin, letter*flow.Width(title), letter*flow.Width(line))
+	head := SVG(width, headHeight+size("height")-2*margin,
+		Label(0, 12, "start", title, Number("font-size", 14), ui.Attr("font-weight", "bold")), Label(0, 30, "start", line, Fill(look.Light.Muted)))
+	return fmt.Sprintf(`%s<g transform="translate(0 %d)">%s</g></svg>`, strings.TrimSuffix(head, "</svg>"), headHeight, svg)
 }
 
 // Number returns a numeric attribute.

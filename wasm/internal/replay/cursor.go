@@ -24,6 +24,8 @@ type Cursor struct {
 	Why int
 	// Steps and Positions are what the figures are zoomed to.
 	Steps, Positions Range
+	// Lanes has a bit for each lane on show, and is 0 until the user has chosen.
+	Lanes uint64
 }
 
 // Range runs from From up to, and without, To. The zero value is everything.
@@ -50,6 +52,9 @@ func (c Cursor) Write(query url.Values) {
 			query.Set(key, strconv.Itoa(*n))
 		}
 	}
+	if c.Lanes != 0 {
+		query.Set("lanes", strconv.FormatUint(c.Lanes, 16))
+	}
 }
 
 // ReadCursor is the reverse of Write. It skips what it cannot read.
@@ -60,6 +65,7 @@ func ReadCursor(query url.Values) Cursor {
 			*n = int(v)
 		}
 	}
+	c.Lanes, _ = strconv.ParseUint(query.Get("lanes"), 16, 64)
 	return c
 }
 

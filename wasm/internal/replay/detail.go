@@ -241,7 +241,13 @@ func (r *Run) FullSteps() int {
 // Attention returns the full cache's attention map. It is that of all heads unless those
 // under the cursor have been replayed, which exact reports.
 func (r *Run) Attention(width, height int) (t *protocol.Tile, exact bool, problem *protocol.Problem) {
-	v := r.zoomed(protocol.ViewAttention, 0, width, height)
+	v, exact := r.attentionView(width, height)
+	t, problem = r.tile("attention", v)
+	return t, exact, problem
+}
+
+func (r *Run) attentionView(width, height int) (v protocol.View, exact bool) {
+	v = r.zoomed(protocol.ViewAttention, 0, width, height)
 	if !r.Zoomed() && !r.Running() {
 		v.ToStep = r.FullSteps()
 	}
@@ -250,8 +256,7 @@ func (r *Run) Attention(width, height int) (t *protocol.Tile, exact bool, proble
 	if !exact {
 		v.Layer, v.Head = None, None
 	}
-	t, problem = r.tile("attention", v)
-	return t, exact, problem
+	return v, exact
 }
 
 // Departures returns, head by head, the step at which the selected token left a lane.

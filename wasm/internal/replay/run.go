@@ -51,12 +51,13 @@ type Lane struct {
 	Index  int
 	Family string
 	Style  look.Style
-	Hidden bool
 	// Tokens is what followed the first prompt.
 	Tokens []Token
 	// Diverged is the step of the first divergence, or -1.
 	Diverged int
 
+	// shownAtFirst holds until the cursor has a choice of lanes.
+	shownAtFirst bool
 	// streamed is the ledger of all heads, if the steps came over the socket.
 	streamed  *recording.Ledger
 	held      memo[[]float32]
@@ -119,10 +120,23 @@ func (r *Run) loaded(stored protocol.Run, steps []experiment.Step, problem *prot
 	if problem != nil {
 		r.State, r.Problem = protocol.StateFailed, problem
 	}
+	r.findHiddenDivergences()
 	r.Epoch++
 	done(problem)
 	if _, live := r.source.(*api.Client); live && r.Running() && !r.left {
 		r.source.After(pollEvery, func() { r.load(func(*protocol.Problem) {}) })
+	}
+}
+
+// findHiddenDivergences serves stored runs in which only the diagnosis tells where a lane left a hidden full lane.
+func (r *Run) findHiddenDivergences() {
+	if r.Result == nil || len(r.Result.Lanes) != len(r.Lanes) {
+		return
+	}
+	for i, lane := range r.Lanes {
+		if result := &r.Result.Lanes[i]; result.FirstDivergence == nil && result.Diagnosis != nil {
+			result.FirstDivergence, lane.Diverged = &result.Diagnosis.Step, result.Diagnosis.Step
+		}
 	}
 }
 
@@ -192,10 +206,14 @@ func (r *Run) setPlan(plan *experiment.Plan) {
 			families[i] = look.Family(policies[i])
 		}
 	}
+	count := 0
 	for i, style := range look.Styles(families) {
 		// Of many lanes, the first of each family is shown.
-		hidden := len(families) > maxShown && (slices.Index(families, families[i]) < i || len(r.Shown()) == maxShown)
-		r.Lanes = append(r.Lanes, &Lane{LanePlan: plan.Lanes[i], Index: i, Family: families[i], Style: style, Hidden: hidden, Diverged: -1})
+		shown := len(families) <= maxShown || slices.Index(families, families[i]) == i && count < maxShown
+		if shown {
+			count++
+		}
+		r.Lanes = append(r.Lanes, &Lane{LanePlan: plan.Lanes[i], Index: i, Family: families[i], Style: style, shownAtFirst: shown, Diverged: -1})
 	}
 }
 
@@ -232,24 +250,51 @@ func (l *Lane) feed(turn protocol.Turn) {
 	}
 }
 
+// IsShown reports whether the figures show a lane.
+func (r *Run) IsShown(lane *Lane) bool {
+	chosen := r.Cursor.Lanes & (1<<len(r.Lanes) - 1)
+	if chosen == 0 {
+		return lane.shownAtFirst
+	}
+	return chosen&(1<<lane.Index) != 0
+}
+
 // Shown returns the lanes that are not hidden, the full cache first.
 func (r *Run) Shown() []*Lane {
 	var shown []*Lane
 	for _, lane := range r.Lanes {
-		if !lane.Hidden && lane.Index == r.Plan.Full {
+		switch {
+		case !r.IsShown(lane):
+		case lane.Index == r.Plan.Full:
 			shown = slices.Insert(shown, 0, lane)
-		} else if !lane.Hidden {
+		default:
 			shown = append(shown, lane)
 		}
 	}
 	return shown
 }
 
+// InSweep reports whether a sweep's curve has a lane's point. Where the lanes are too
+// many to be shown at once, a curve is whole as long as one of its lanes is on show.
+func (r *Run) InSweep(lane *Lane) bool {
+	return r.IsShown(lane) || len(r.Lanes) > maxShown && slices.ContainsFunc(r.Shown(), func(l *Lane) bool { return l.Family == lane.Family })
+}
+
 // Toggle hides or shows a lane. The last one stays.
 func (r *Run) Toggle(lane *Lane) {
-	lane.Hidden = !lane.Hidden && len(r.Shown()) > 1
-	r.Epoch++
+	var chosen uint64
+	for _, l := range r.Lanes {
+		if r.IsShown(l) != (l == lane) {
+			chosen |= 1 << l.Index
+		}
+	}
+	if chosen != 0 {
+		r.Cursor.Lanes = chosen
+	}
 }
+
+// WasFed reports whether a position of a lane ever had an entry. Its last token never has.
+func (r *Run) WasFed(lane *Lane, position int) bool { return position < r.length(lane) }
 
 // Piece returns the text at a position of a lane, or "" if the lane never got there.
 func (r *Run) Piece(lane *Lane, position int) string {

@@ -3,11 +3,15 @@ package sheet
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
+	"encoding/json"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
+	"kvlab/engine/study/report"
 	"kvlab/wasm/internal/flow"
 	"kvlab/wasm/internal/look"
 	"kvlab/wasm/internal/paper"
@@ -18,6 +22,8 @@ import (
 type Table struct {
 	Header []string
 	Rows   [][]Cell
+	// Short gives shorter names for some of the header, for a narrow page.
+	Short map[string]string
 }
 
 // Cell is text, or a number with the text that shows it to people.
@@ -34,6 +40,16 @@ type Cell struct {
 // Text returns a cell of text.
 func Text(s string) Cell { return Cell{Text: s} }
 
+// Exact returns a cell of text that must be recovered exactly, such as a token. As a
+// JSON string it keeps its white space, and no spreadsheet takes it for a formula.
+func Exact(s string) Cell {
+	var quoted strings.Builder
+	encoder := json.NewEncoder(&quoted)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(s) // a string always encodes
+	return Text(strings.TrimSuffix(quoted.String(), "\n"))
+}
+
 // Number returns a numeric cell. NaN stands for no value.
 func Number(v float64, format func(float64) string) Cell {
 	if math.IsNaN(v) {
@@ -49,6 +65,15 @@ func Datum[N int | int64 | float32 | float64](v N) Cell {
 
 // Add appends a row.
 func (t *Table) Add(cells ...Cell) { t.Rows = append(t.Rows, cells) }
+
+// WithColumn returns the table with one more column, which has the same text in every row.
+func (t *Table) WithColumn(name, value string) *Table {
+	wider := &Table{Header: append(slices.Clip(t.Header), name)}
+	for _, row := range t.Rows {
+		wider.Add(append(slices.Clip(row), Text(value))...)
+	}
+	return wider
+}
 
 // Numeric reports whether a column holds numbers, and so is aligned right.
 func (t *Table) Numeric(column int) bool {
@@ -94,31 +119,21 @@ func (c Cell) field() string {
 	return strconv.FormatFloat(c.Value, 'g', -1, 64)
 }
 
-var latex = strings.NewReplacer(
-	`\`, `\textbackslash{}`, "{", `\{`, "}", `\}`, "&", `\&`, "%", `\%`, "$", `\$`, "#", `\#`, "_", `\_`,
-	"~", `\textasciitilde{}`, "^", `\textasciicircum{}`, "<", `\textless{}`, ">", `\textgreater{}`, "|", `\textbar{}`,
-	"[", "{[}", "]", "{]}", "*", "{*}", "–", "--", "−", "$-$", "↵", `\textbackslash{}n`, "\n", " ", "\r", " ",
-)
-
-// LaTeX writes a tabular for the package booktabs.
-func (t *Table) LaTeX() []byte {
-	line := func(row []Cell) string {
-		fields := make([]string, len(row))
+// LaTeX writes a float that fits the class article, and needs no package.
+func (t *Table) LaTeX(title, note string) []byte {
+	section := report.Section{Title: title, Notes: []string{note}}
+	for i, name := range t.Header {
+		section.Columns = append(section.Columns, report.Column{Name: cmp.Or(t.Short[name], name), Words: !t.Numeric(i)})
+	}
+	for _, row := range t.Rows {
+		cells := make([]string, len(row))
 		for i, c := range row {
-			fields[i] = latex.Replace(c.Text)
+			cells[i] = c.Text
 		}
-		return strings.Join(fields, " & ") + " \\\\\n"
+		section.Rows = append(section.Rows, report.Row{Cells: cells})
 	}
 	var out bytes.Buffer
-	out.WriteString("% Needs \\usepackage{booktabs}.\n\\begin{tabular}{")
-	for i := range t.Header {
-		out.WriteString(map[bool]string{false: "l", true: "r"}[t.Numeric(i)])
-	}
-	out.WriteString("}\n\\toprule\n" + line(t.headerCells()) + "\\midrule\n")
-	for _, row := range t.Rows {
-		out.WriteString(line(row))
-	}
-	out.WriteString("\\bottomrule\n\\end{tabular}\n")
+	_ = report.WriteLaTeX(&out, []report.Section{section}) // a buffer takes all
 	return out.Bytes()
 }
 

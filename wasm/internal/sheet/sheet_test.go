@@ -21,8 +21,8 @@ func TestCSVHasWholeNumbersAndNoFormula(t *testing.T) {
 }
 
 func TestLaTeXRunsNoCommand(t *testing.T) {
-	for _, want := range []string{`\begin{tabular}{lr}`, `=1+1 & -12.3\% \\`, `a\_b, \textbackslash{}input\{c\} & -- \\`} {
-		if got := string(sample.LaTeX()); !strings.Contains(got, want) {
+	for _, want := range []string{`\begin{tabular}{@{}lr@{}}`, `=1+1 & $-$12.3\% \tab`, `a\_b, \textbackslash{}input\{c\} & -- \tab`} {
+		if got := string(sample.LaTeX("Title", "")); !strings.Contains(got, want) {
 			t.Errorf("%s lacks %s", got, want)
 		}
 	}

@@ -138,7 +138,11 @@ func (a *App) show(d *Doc, problem *protocol.Problem) {
 	if d.Name != "" {
 		a.host.Remember("last", d.Name)
 	}
-	a.placeCursor(a.query())
+	place := a.query()
+	if len(place) == 0 {
+		place, _ = url.ParseQuery(d.Link.Place) // what can be read is used
+	}
+	a.placeCursor(place)
 	for _, c := range d.Runnable() {
 		a.check(c)
 	}

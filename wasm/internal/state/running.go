@@ -141,7 +141,8 @@ func (a *App) Select(c *Cell, lane, position int) {
 	run.Select(lane, position)
 	a.Doc.Active = c
 	watch := run.Watch()
-	if run.Replay.Cancel(); watch.Position == replay.None || a.Doc.ReadOnly || c.Check.Download {
+	run.Replay.Cancel()
+	if watch.Position == replay.None || !run.WasFed(run.Lanes[run.At().Lane], watch.Position) || a.Doc.ReadOnly || c.Check.Download {
 		return
 	}
 	a.host.After(replayAfter, func() {
@@ -154,23 +155,6 @@ func (a *App) Select(c *Cell, lane, position int) {
 // Verify runs a result's spec again and compares.
 func (a *App) Verify(c *Cell) {
 	a.whenSignedIn(func() { c.Run.StartVerify(a.Client) })
-}
-
-// PinAndRerun adds a lane that keeps the span, and its control, to the experiment on show.
-func (a *App) PinAndRerun(c *Cell, lane int, span experiment.Span) {
-	spec, err := c.Run.Spec.PinAndRerun(lane, span)
-	if err != nil {
-		a.Notify(err.Error())
-		return
-	}
-	// The cell's own text, with its comments, is kept where two more policies are all that changes.
-	if c.Stale() || c.Form == nil || len(c.Run.Spec.Sweep) > 0 {
-		a.Edit(c, encode(spec))
-	} else {
-		a.Edit(c, c.Form.AddPolicies(spec.Policies[len(spec.Policies)-2:]...))
-	}
-	c.Run.Cursor.Why = replay.None
-	a.Run(c)
 }
 
 // OpenExperiment adds a spec below a cell, and runs it.

@@ -116,23 +116,33 @@ func TestRunAllPassesBrokenCells(t *testing.T) {
 	}
 }
 
-func TestPinAndRerunKeepsComments(t *testing.T) {
-	v := serve(t, testserver.Block("experiment", "# mine\n"+testserver.Story))
+func TestPinAndRerunLeavesTheUsersTextAlone(t *testing.T) {
+	source := strings.NewReplacer("budget: 40", "sweep: [40, 60] # mine", "streaming]", "truncate]").Replace(testserver.Story)
+	v := serve(t, testserver.Block("experiment", source))
 	c := v.run()
 	span := c.Run.Result.Lanes[1].Diagnosis.Spans[0]
-	v.PinAndRerun(c, 1, span)
-	v.host.Until("the run ends", func() bool { return !c.Running() })
+	edited := source + "\nseed: ["
+	v.Type(c, edited)
+	for range 3 {
+		cells := len(v.Doc.Cells)
+		v.PinAndRerun(c, 1, span)
+		v.host.Until("the trial ends", func() bool { return len(v.Doc.Cells) > cells && !v.Doc.Cells[1].Running() })
+	}
+	trial := v.Doc.Cells[1].Run
 	pinned := func(lane int) (n int) {
-		for _, p := range c.Run.Lanes[lane].Pinned {
+		for _, p := range trial.Lanes[lane].Pinned {
 			n += p[1] - p[0]
 		}
 		return n
 	}
-	if lanes := c.Run.Lanes; len(lanes) != 5 || lanes[3].Pinned[0] != [2]int{span.Start, span.End} || pinned(3) != pinned(4) || lanes[4].Budget != lanes[1].Budget {
-		t.Errorf("lanes are %+v", c.Run.Plan.Lanes)
+	if lanes := trial.Shown(); len(lanes) != 4 || lanes[2].Pinned[0] != [2]int{span.Start, span.End} || pinned(2) != pinned(3) || lanes[3].Budget != 40 {
+		t.Errorf("lanes are %+v", trial.Plan.Lanes)
 	}
-	if !strings.HasPrefix(c.Source, "# mine\n") || c.Stale() {
-		t.Errorf("the cell is %q", c.Source)
+
+	v.PinAndRerun(c, 3, span)
+	v.host.Until("a pin on truncate is refused", func() bool { return v.Notice != nil && strings.Contains(v.Notice.Text, "cannot be pinned") })
+	if c.Source != edited || len(v.Doc.Cells) != 4 {
+		t.Errorf("of %d cells, the first is %q", len(v.Doc.Cells), c.Source)
 	}
 }
 

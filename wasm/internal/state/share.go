@@ -3,6 +3,7 @@ package state
 import (
 	"net/url"
 	"slices"
+	"strings"
 
 	"kvlab/notebooks"
 	"kvlab/server/protocol"
@@ -61,18 +62,20 @@ func (a *App) readLinks() {
 // LinkURL returns the address of a link.
 func (a *App) LinkURL(id string) string { return a.host.Root() + "e/" + id }
 
-// SharedURL returns the address of a link to what is being shared, which opens at the cursor's place.
-func (a *App) SharedURL(id string) string {
+// sharedPlace describes the view of what is being shared.
+func (a *App) sharedPlace() string {
 	place := url.Values{}
 	if c := a.Sharing.Cell; c != nil {
 		c.Run.Cursor.Write(place)
 	} else {
 		a.Doc.place(a.Doc.Active, place)
 	}
-	if len(place) == 0 {
-		return a.LinkURL(id)
-	}
-	return a.LinkURL(id) + "#" + place.Encode()
+	return place.Encode()
+}
+
+// SharedURL returns the address of a link to what is being shared, which opens at the same view.
+func (a *App) SharedURL(id string) string {
+	return strings.TrimSuffix(a.LinkURL(id)+"#"+a.sharedPlace(), "#")
 }
 
 // MakeLink adds a link to what is being shared.
@@ -110,7 +113,7 @@ func (a *App) Export() {
 	if !a.Doc.ReadOnly {
 		call = api.To(protocol.RouteExportShare).With(a.shared())
 	}
-	a.download(call, a.Doc.FileName()+".html")
+	a.download(call.Where("place", a.sharedPlace()), a.Doc.FileName()+".html")
 }
 
 // DownloadReport downloads a study's report as one HTML file.

@@ -6,6 +6,8 @@ package testhost
 
 import (
 	"bytes"
+	"fmt"
+	"html"
 	"io"
 	"net/http"
 	"slices"
@@ -177,8 +179,10 @@ func (h *Host) Focus(string) {}
 // Reveal does nothing.
 func (h *Host) Reveal(string) {}
 
-// ChartSVG returns the options themselves, since only a browser can draw them.
-func (h *Host) ChartSVG(options []byte, _, _ int) string { return string(options) }
+// ChartSVG returns the options as text, since only a browser can draw them.
+func (h *Host) ChartSVG(options []byte, width, height int) string {
+	return fmt.Sprintf(`<svg width="%d" height="%d">%s</svg>`, width, height, html.EscapeString(string(options)))
+}
 
 // PNG fails.
 func (h *Host) PNG(_ string, done func([]byte)) { done(nil) }

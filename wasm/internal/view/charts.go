@@ -19,6 +19,7 @@ type chartVersion struct {
 	run   *replay.Run
 	epoch int
 	steps replay.Range
+	lanes uint64
 	theme *look.Theme
 	// data is comparable, and stands for whatever else the chart was made from.
 	data any
@@ -33,13 +34,14 @@ type cachedChart struct {
 type plot struct {
 	name, title, caption string
 	data                 any
+	follows              cursorParts
 	// overSteps links the chart to the scrubber.
 	overSteps bool
 	build     func() chart.Chart
 }
 
 func (r *results) plot(p plot) *ui.Node {
-	version := chartVersion{r.run, r.run.Epoch, r.run.Cursor.Steps, r.theme(), p.data}
+	version := chartVersion{r.run, r.run.Epoch, r.run.Cursor.Steps, r.run.Cursor.Lanes, r.theme(), p.data}
 	if r.charts[p.name].version != version {
 		c := p.build()
 		if p.overSteps {
@@ -61,7 +63,7 @@ func (r *results) plot(p plot) *ui.Node {
 	if p.overSteps {
 		frame = el("div.linked", frame, r.stepCursor(p.name, c.X))
 	}
-	return r.figure(figure{name: p.name, title: p.title, caption: p.caption, svg: svg, data: func() *sheet.Table { return c.Data() }}, frame)
+	return r.figure(figure{name: p.name, title: p.title, caption: p.caption, follows: p.follows, svg: svg, data: func() *sheet.Table { return c.Data() }}, frame)
 }
 
 // stepCursor lays the scrubber's step over a chart, and lets the pointer move it.
@@ -230,7 +232,9 @@ func (r *results) sweep() *ui.Node {
 	var names []string
 	var styles []look.Style
 	for _, lane := range r.run.Lanes {
-		names, styles = append(names, lane.Family), append(styles, lane.Style)
+		if r.run.InSweep(lane) {
+			names, styles = append(names, lane.Family), append(styles, lane.Style)
+		}
 	}
 	if !r.shadowed() {
 		return el("div.series", r.curveKey(names, styles), el("div.pair.tall", first))
@@ -244,6 +248,9 @@ func (r *results) sweep() *ui.Node {
 // families makes a curve over bytes for each policy of a sweep.
 func (r *results) families(value func(experiment.LaneResult) float64) (curves []chart.Series) {
 	for _, lane := range r.run.Lanes {
+		if !r.run.InSweep(lane) {
+			continue
+		}
 		i := slices.IndexFunc(curves, func(s chart.Series) bool { return s.Name == lane.Family })
 		if i < 0 {
 			i, curves = len(curves), append(curves, chart.Series{Name: lane.Family, Style: lane.Style})

@@ -61,7 +61,7 @@ func (r *results) diagnosis(lane *replay.Lane) ui.Part {
 			el("div.actions", ui.If(!r.app.Doc.ReadOnly && !r.cell.Recorded && !r.cell.Running(), pin),
 				quiet("Show its life", func() { r.app.Select(r.cell, lane.Index, span.Start) }))))
 	}
-	about := "Pin and rerun adds a lane that keeps the span, and a control that keeps as many random tokens, at the same budget. If only the first recovers, the span was the cause."
+	about := "Pin and rerun adds a cell that runs this lane with the span kept, beside a control that keeps as many random tokens. If only the first recovers, the span was the cause."
 	if r.app.Doc.ReadOnly {
 		about = "Pinning a span and running again tests whether it was the cause. That needs a copy of your own, on a kvlab server."
 	}
@@ -85,6 +85,9 @@ func (r *results) choices(name string, s look.Style, choices []experiment.Choice
 }
 
 func (r *results) life(at replay.Cursor) ui.Part {
+	if !r.run.WasFed(r.run.Lanes[at.Lane], at.Position) {
+		return note("The lane ended with or before position %s, so that was never fed to the model. It has no entry, draws no attention and cannot be evicted.", look.Count(at.Position))
+	}
 	where := "in the prompt"
 	if at.Position >= len(r.run.Plan.Pieces) {
 		where = "after the prompt, where lanes may hold different tokens"
@@ -127,7 +130,7 @@ func (r *results) fate(lane *replay.Lane, at replay.Cursor) *ui.Node {
 	if len(left) == len(tile.Values) && first == last {
 		return el("div.fate", head, note("%s.", words), ui.If(at.Step != first, quiet("Go to that step", func() { r.run.Seek(first) })))
 	}
-	return el("div.fate", head, r.mapFigure(figure{name: "evictions-" + strconv.Itoa(lane.Index), title: words, caption: "Blank heads kept it to the end."},
+	return el("div.fate", head, r.mapFigure(figure{name: "evictions-" + strconv.Itoa(lane.Index), title: words, follows: followsToken, caption: "Blank heads kept it to the end."},
 		[]canvas{c}, c.height*3/2, r.canvas(c), r.key(c.Scale)))
 }
 
@@ -176,10 +179,10 @@ func (r *results) lifeCharts(at replay.Cursor) ui.Part {
 		}
 	}
 	return ui.Group{
-		r.plot(plot{name: "token-attention", title: "Its attention", data: v, overSteps: true,
+		r.plot(plot{name: "token-attention", title: "Its attention", data: v, follows: followsHeads | followsToken, overSteps: true,
 			caption: "Over " + r.headWords() + ", as a mean of those that hold it. Markers show where it leaves heads.",
 			build:   over(attention, func(w *experiment.Watched) (float32, bool) { return w.Attention, true })}),
-		r.plot(plot{name: "token-score", title: "Its score", data: v, overSteps: true,
+		r.plot(plot{name: "token-score", title: "Its score", data: v, follows: followsHeads | followsToken, overSteps: true,
 			caption: "At the steps when a policy scored it. Scales differ, so this is the share of a head's entries that score lower.",
 			build:   over(chart.Axis{Name: "rank", Unit: chart.Share, Max: 1}, func(w *experiment.Watched) (float32, bool) { return w.Rank, w.Scored })}),
 		ui.If(len(scores) > 0, el("div.scores", note("Scores at step %s", look.Count(at.Step)), scores)),
@@ -193,7 +196,7 @@ func (r *results) pooledLife(y chart.Axis) *ui.Node {
 	}
 	tile, _ := r.run.PooledAttention()
 	return r.plot(plot{
-		name: "token-attention", title: "Its attention", data: tile, overSteps: true,
+		name: "token-attention", title: "Its attention", data: tile, follows: followsToken, overSteps: true,
 		caption: "In the full cache, as a mean over all heads. In a long run it is pooled with its neighbours.",
 		build: func() chart.Chart {
 			s := chart.Series{Name: "full", Style: look.Style{Series: look.Ink, Dash: "solid"}}

@@ -122,10 +122,29 @@ func (r *results) mapFigure(f figure, canvases []canvas, height int, body ...ui.
 	return r.figure(f, body...)
 }
 
+// refetched saves maps from tiles that do not depend on the screen, one for each canvas.
+func (r *results) refetched(canvases []canvas, fetch func(done func([]*protocol.Tile, *protocol.Problem))) func(func(*sheet.Table)) {
+	return func(done func(*sheet.Table)) {
+		fetch(func(tiles []*protocol.Tile, problem *protocol.Problem) {
+			if problem != nil {
+				r.app.Notify(problem.Message)
+				return
+			}
+			maps := make([]heat.Map, min(len(tiles), len(canvases)))
+			for i := range maps {
+				maps[i] = canvases[i].Map
+				maps[i].Tile = tiles[i]
+			}
+			done(heat.Data(maps))
+		})
+	}
+}
+
 // timeline completes a map of position by step with the cursor and its gestures.
 func (r *results) timeline(c canvas, lane *replay.Lane) canvas {
 	run, at, t := r.run, r.run.At(), c.Tile
-	if c.X, c.Y = "position", "step"; t == nil {
+	c.X, c.Y = "position", "step"
+	if t == nil {
 		return c
 	}
 	step := at.Step
@@ -163,7 +182,7 @@ func (r *results) retention() *ui.Node {
 		c = r.timeline(c, lane)
 		canvases, cards = append(canvases, c), append(cards, el("div.lane", ui.Key(c.name), el("div.lane-name", r.laneName(lane)), r.canvas(c)))
 	}
-	return r.mapFigure(figure{name: "retention", title: "Retention", caption: fmt.Sprintf(
+	return r.mapFigure(figure{name: "retention", title: "Retention", follows: followsHeads, fetchData: r.refetched(canvases, r.run.ExactRetention), caption: fmt.Sprintf(
 		"Which positions each lane holds after each step, over %s. Where a pixel covers several, it shows the best kept. Drag to zoom.%s", r.headWords(), r.windowWords())},
 		canvases, 200, el("div.lanes", lanesAcross(len(cards)), cards), r.key(heat.Held(look.Style{Series: look.Ink})))
 }
@@ -233,7 +252,7 @@ func (r *results) heads() *ui.Node {
 	if step := r.run.ShadowStep(); r.shadowed() && step < r.run.At().Step {
 		caption += fmt.Sprintf(" Lost attention is that of step %s, the full cache's last.", look.Count(step))
 	}
-	return r.mapFigure(figure{name: "heads", title: "Layers and heads", caption: caption},
+	return r.mapFigure(figure{name: "heads", title: "Layers and heads", follows: followsStep, caption: caption},
 		canvases, r.gridHeight()*3/2, el("div.lanes", lanesAcross(len(cards)), cards), el("div.scales", keys))
 }
 
@@ -262,11 +281,12 @@ func (r *results) attention() *ui.Node {
 	if width := r.widths[c.kind]; width > 0 {
 		c.Tile, exact, c.problem = run.Attention(width, c.height)
 	}
+	follows := followsHeads
 	if !exact {
-		heads = "all heads"
+		heads, follows = "all heads", 0
 	}
 	c = r.timeline(c, run.Lanes[max(run.Plan.Full, 0)])
-	attention := r.mapFigure(figure{name: "attention", title: "Where the full cache looks", caption: fmt.Sprintf(
+	attention := r.mapFigure(figure{name: "attention", title: "Where the full cache looks", follows: follows, fetchData: r.refetched([]canvas{c}, run.StoredAttention), caption: fmt.Sprintf(
 		"The attention that each step pays to each position, as a mean over %s. An upright stripe is a token that keeps mattering.", heads)},
 		[]canvas{c}, 240, r.canvas(c), r.key(c.Scale), ui.If(!exact, r.replayOffer("The attention of "+r.headWords())))
 	if run.Result == nil || run.Result.Recurrence == nil {

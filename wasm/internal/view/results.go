@@ -8,7 +8,6 @@ import (
 
 	"kvlab/wasm/internal/look"
 	"kvlab/wasm/internal/replay"
-	"kvlab/wasm/internal/sheet"
 	"kvlab/wasm/internal/state"
 	"kvlab/wasm/internal/ui"
 )
@@ -77,11 +76,19 @@ func (r *results) build(name string) *ui.Node {
 	return el("div.results", ui.Key(r.run.ID), frame, role("group"), labelled("Figures of "+name),
 		ui.If(r.cell.Recorded, notice("warning recorded", fmt.Sprintf(
 			"This is a recording of %s on the tour's own settings, made on another machine. Your run takes its place when it begins.", r.run.Plan.Model))),
-		r.scrubber(), r.legend(),
+		r.inputNotes(), r.pinAnswer(), r.scrubber(), r.legend(),
 		ui.If(r.run.Spec != nil && len(r.run.Spec.Sweep) > 0, lazily("sweep", r.sweep)),
 		lazily("texts", r.texts), lazily("series", r.series), lazily("retention", r.retention),
 		lazily("heads", r.heads), lazily("attention", r.attention),
 		ui.If(r.run.Result != nil, lazily("summary", r.summary)))
+}
+
+// inputNotes shows what the model's template ignored or changed.
+func (r *results) inputNotes() (notices ui.Group) {
+	for _, words := range r.run.Plan.Notes {
+		notices = append(notices, notice("warning", sentence(words)))
+	}
+	return notices
 }
 
 func (r *results) scrubber() *ui.Node {
@@ -137,7 +144,7 @@ func noneIfBlank(s string) int {
 func (r *results) legend() *ui.Node {
 	var chips ui.Group
 	for _, lane := range r.run.Lanes {
-		chips = append(chips, el("button.chip", attr("type", "button"), pressed(!lane.Hidden), attr("title", "Show or hide this lane"),
+		chips = append(chips, el("button.chip", attr("type", "button"), pressed(r.run.IsShown(lane)), repeatable, attr("title", "Show or hide this lane"),
 			ui.OnClick(func() { r.run.Toggle(lane) }), r.laneName(lane)))
 	}
 	return el("div.legend", attr("id", r.cell.ID+"-legend"), role("group"), labelled("Lanes on show"), chips)
@@ -159,42 +166,4 @@ func (r *results) headWords() string {
 	default:
 		return fmt.Sprintf("layer %d, head %d", at.Layer, at.Head)
 	}
-}
-
-// figure is anything with a caption that can be saved.
-type figure struct {
-	// name is the figure's class, and ends the names of its files.
-	name, title, caption string
-	svg                  func() string
-	data                 func() *sheet.Table
-	// table is set if the figure is one, and then also saves as LaTeX.
-	table *sheet.Table
-}
-
-func (r *results) figure(f figure, body ...ui.Part) *ui.Node {
-	file := r.app.Doc.FileName() + "-" + f.name
-	save := func(kind string, do func()) ui.Part { return quiet(kind, do, labelled(kind+" of "+f.title)) }
-	if f.table != nil {
-		f.svg = f.table.SVG
-	}
-	var saves ui.Part
-	if f.svg != nil {
-		saves = el("span.saves",
-			save("SVG", func() { r.browser.Download(file+".svg", []byte(f.svg())) }),
-			save("PNG", func() { r.savePNG(file+".png", f.svg()) }),
-			save("CSV", func() { r.browser.Download(file+".csv", f.data().CSV()) }),
-			ui.If(f.table != nil, save("LaTeX", func() { r.browser.Download(file+".tex", f.table.LaTeX()) })))
-	}
-	return el("figure", attr("data-figure", f.name), el("div.figure-head", el("strong", text(f.title)), saves),
-		ui.Group(body), ui.If(f.caption != "", el("figcaption", text(f.caption))))
-}
-
-func (r *results) savePNG(name, svg string) {
-	r.browser.PNG(svg, func(data []byte) {
-		if data == nil {
-			r.app.Notify("The browser could not draw this figure as PNG. Save it as SVG.")
-			return
-		}
-		r.browser.Download(name, data)
-	})
 }

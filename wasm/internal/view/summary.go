@@ -22,6 +22,9 @@ func (r *results) summary() *ui.Node {
 		if l.Hindsight {
 			caption += fmt.Sprintf(" The lane %s reads the future, and cannot be deployed.", l.Label)
 		}
+		if l.Sparse {
+			caption += fmt.Sprintf(" The lane %s holds the whole cache, and reads %s of it in a step.", l.Label, look.Bytes(float64(l.MeanReadBytes)))
+		}
 		if l.OverBudget {
 			caption += fmt.Sprintf(" Protected entries kept %s above its budget.", l.Label)
 		}
@@ -39,9 +42,20 @@ func (r *results) summary() *ui.Node {
 
 // summaryTable sets each lane against lane number full, which may be -1.
 func summaryTable(result *experiment.Result, full int) *sheet.Table {
-	t := &sheet.Table{Header: []string{"Lane", "Budget", "Tokens", "Mean cache", "Saved", "Peak cache", "Saved at peak", "First divergence", "Mean KL", "Agreement"}}
 	mean := func(l experiment.LaneResult) float64 { return float64(l.MeanBytes + l.MeanSignalBytes) }
 	peak := func(l experiment.LaneResult) float64 { return float64(l.PeakBytes + l.PeakSignalBytes) }
+	largest := 0.0
+	for _, l := range result.Lanes {
+		largest = max(largest, peak(l))
+	}
+	// One unit serves both columns, so that their numbers can be compared at a glance.
+	unit, unitBytes := look.ByteUnit(largest)
+	meanName, peakName := "Mean cache ("+unit+")", "Peak cache ("+unit+")"
+	t := &sheet.Table{
+		Header: []string{"Lane", "Budget", "Tokens", meanName, "Saved", peakName, "Saved at peak", "First divergence", "Mean KL", "Agreement"},
+		Short: map[string]string{meanName: "Mean (" + unit + ")", peakName: "Peak (" + unit + ")", "Saved at peak": "Saved",
+			"First divergence": "Differs", "Mean KL": "KL", "Agreement": "Top-1"},
+	}
 	for i, l := range result.Lanes {
 		saved := func(size func(experiment.LaneResult) float64) sheet.Cell {
 			if full < 0 || i == full {
@@ -62,8 +76,8 @@ func summaryTable(result *experiment.Result, full int) *sheet.Table {
 		if l.Shadow != nil && i != full {
 			shadow = *l.Shadow
 		}
-		t.Add(sheet.Text(l.Label), budget, sheet.Number(float64(len(l.Tokens)), look.Number), sheet.Number(mean(l), look.Bytes), saved(mean),
-			sheet.Number(peak(l), look.Bytes), saved(peak), divergence, sheet.Number(shadow.KL, look.Number), sheet.Number(shadow.Agreement, look.Percent))
+		t.Add(sheet.Text(l.Label), budget, sheet.Number(float64(len(l.Tokens)), look.Number), sheet.Number(mean(l)/unitBytes, look.Number), saved(mean),
+			sheet.Number(peak(l)/unitBytes, look.Number), saved(peak), divergence, sheet.Number(shadow.KL, look.Number), sheet.Number(shadow.Agreement, look.Percent))
 	}
 	return t
 }

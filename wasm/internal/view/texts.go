@@ -128,7 +128,7 @@ func (r *results) texts() *ui.Node {
 		caption += " The question was hidden until eviction had run."
 	}
 	caption += r.windowWords()
-	return r.figure(figure{name: "texts", title: "What each lane writes, and what it still holds", caption: caption, svg: r.textsSVG, data: r.textsData},
+	return r.figure(figure{name: "texts", title: "What each lane writes, and what it still holds", caption: caption, follows: followsHeads | followsStep, svg: r.textsSVG, data: r.textsData},
 		el("div.lanes", lanesAcross(len(shown)), ui.If(slices.ContainsFunc(shown, hasLongLabel), ui.Class("long-labels")), cards))
 }
 

@@ -97,7 +97,7 @@ func (m mark) svg(piece string, width int, colour look.Colour) ui.Part {
 
 // textsData lists every token. The share held is blank where a very large recording has not been fetched.
 func (r *results) textsData() *sheet.Table {
-	t := &sheet.Table{Header: []string{"lane", "position", "step", "text", "share of heads holding"}}
+	t := &sheet.Table{Header: []string{"lane", "position", "step", "text as JSON", "share of heads holding"}}
 	for _, lane := range r.run.Shown() {
 		marks := r.marks(lane, "prompt", replay.Range{To: r.run.Positions()})
 		for _, content := range []passage{r.prompt(lane), r.output(lane, marks.at.Step)} {
@@ -106,7 +106,7 @@ func (r *results) textsData() *sheet.Table {
 				if token.Step >= 0 {
 					step = sheet.Datum(token.Step)
 				}
-				t.Add(sheet.Text(lane.Label), sheet.Datum(token.Position), step, sheet.Text(token.Text), sheet.Datum(marks.of(token).held))
+				t.Add(sheet.Text(lane.Label), sheet.Datum(token.Position), step, sheet.Exact(token.Text), sheet.Datum(marks.of(token).held))
 			}
 		}
 	}

@@ -5,7 +5,6 @@ package view
 import (
 	"bytes"
 	"encoding/csv"
-	"encoding/json"
 	"encoding/xml"
 	"fmt"
 	"path"
@@ -116,8 +115,12 @@ func TestEveryFigureSaves(t *testing.T) {
 		}
 	}
 	s.see("div.toast", "Save it as SVG")
-	for _, name := range strings.Fields("sweep texts bytes kl agreement lost retention heads attention recurrence summary token-attention token-score") {
-		if s.host.Downloads["test-"+name+".svg"] == nil {
+	const file = "test-experiment1-"
+	s.host.Until("the maps' data have come", func() bool {
+		return s.host.Downloads[file+"retention.csv"] != nil && s.host.Downloads[file+"attention.csv"] != nil
+	})
+	for _, name := range strings.Fields("sweep texts-step23 bytes kl agreement lost retention heads-step23 attention recurrence summary token-attention-position30 token-score-position30") {
+		if s.host.Downloads[file+name+".svg"] == nil {
 			t.Errorf("the figure %s is missing", name)
 		}
 	}
@@ -127,20 +130,20 @@ func TestEveryFigureSaves(t *testing.T) {
 			if rows, err := csv.NewReader(bytes.NewReader(data)).ReadAll(); err != nil || len(rows) < 2 {
 				t.Errorf("%s has %d rows: %v", name, len(rows), err)
 			}
-		case ".svg": // of a chart, the host keeps the options
-			if !json.Valid(data) && xml.Unmarshal(data, new(struct{})) != nil || !bytes.Contains(data, []byte("#FFFFFF")) {
+		case ".svg":
+			if xml.Unmarshal(data, new(struct{})) != nil || !bytes.Contains(data, []byte("#FFFFFF")) {
 				t.Errorf("%s is broken, or not on white: %.200s", name, data)
 			}
 		}
 	}
-	if svg := string(s.host.Downloads["test-texts.svg"]); strings.Contains(svg, `spacingAndGlyphs"> `) || !strings.Contains(svg, `spacingAndGlyphs">`) {
+	if svg := string(s.host.Downloads[file+"texts-step23.svg"]); strings.Contains(svg, `spacingAndGlyphs"> `) || !strings.Contains(svg, `spacingAndGlyphs">`) {
 		t.Error("a saved token starts with a space, which viewers drop before they stretch it")
 	}
 	last := s.only().Run.Series[23].Lanes[1]
-	if want := fmt.Sprintf(",23,%d,", last.Bytes); !strings.Contains(string(s.host.Downloads["test-bytes.csv"]), want) {
+	if want := fmt.Sprintf(",23,%d,", last.Bytes); !strings.Contains(string(s.host.Downloads[file+"bytes.csv"]), want) {
 		t.Errorf("the bytes lack %s", want)
 	}
-	if tex := string(s.host.Downloads["test-summary.tex"]); strings.Count(tex, `\\`) != 6 || !strings.Contains(tex, `\%`) {
+	if tex := string(s.host.Downloads[file+"summary.tex"]); strings.Count(tex, `\tabularnewline`) != 6 || !strings.Contains(tex, `\%`) {
 		t.Errorf("the table is %s", tex)
 	}
 }
