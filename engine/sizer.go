@@ -7,6 +7,7 @@ import (
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/cache"
+	"kvlab/engine/internal/evict"
 	"kvlab/engine/internal/chat"
 	"kvlab/engine/internal/hub"
 	"kvlab/engine/internal/resolve"
@@ -105,8 +106,8 @@ func (j *Job) footprint(index int) Footprint {
 	bytes := func(entries int, t backend.Type) int64 {
 		return int64(j.model.heads()*cache.Pages(entries)) * j.model.pool.PageBytes(t)
 	}
-	f.SteadyBytes = bytes(steady, lane.Type)
-	f.PeakBytes = max(bytes(max(before, steady), lane.Type), bytes(min(before, shape.Prompt), lane.FirstType()))
+	f.SteadyBytes = max(bytes(steady, lane.Type), j.steadyBytesByLayer(lane))
+	f.PeakBytes = max(f.SteadyBytes, bytes(before, lane.Type), bytes(min(before, shape.Prompt), lane.FirstType()))
 
 	evicted := make([]bool, len(j.lanes))
 	evicted[index] = len(lane.Stages) > 0
@@ -120,4 +121,14 @@ func (j *Job) footprint(index int) Footprint {
 		f.settlesAt = map[string]int{resolve.AfterFirstToken: 1, resolve.EachWindow: first.Every}[first.When]
 	}
 	return f
+}
+
+// steadyBytesByLayer counts each layer's last page, which a mean over layers of different lengths can miss.
+func (j *Job) steadyBytesByLayer(lane *evict.Plan) int64 {
+	pages := 0
+	for layer := range j.model.config.Layers {
+		_, after := lane.EntriesIn(layer, j.shape)
+		pages += j.model.config.KVHeads * cache.Pages(after-1)
+	}
+	return int64(pages) * j.model.pool.PageBytes(lane.Type)
 }

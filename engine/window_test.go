@@ -293,3 +293,14 @@ func TestABackEndGetsOnlyWhatItDeclares(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestFootprintsCoverLayersOfDifferentLengths(t *testing.T) {
+	m := load(t, "families/gemma3", Options{})
+	for _, lane := range []string{"full", "h2o", "h2o:when=chunk"} {
+		spec := exact(t, 600, 4, 100, lane)
+		got, f := mustRun(t, m, spec).Lanes[0], footprintOf(t, filepath.Join(referenceDir, "families/gemma3"), spec)
+		if f.SteadyBytes < got.FinalBytes || f.PeakBytes < got.PeakBytes || f.PeakBytes > 2*got.PeakBytes {
+			t.Errorf("%s: planned %d and %d bytes, and held %d and %d", lane, f.PeakBytes, f.SteadyBytes, got.PeakBytes, got.FinalBytes)
+		}
+	}
+}

@@ -65,10 +65,7 @@ type Shape struct {
 func (p *Plan) Entries(shape Shape) (before, after int) {
 	layers, evicts := p.Env.Config.Layers, false
 	for layer := range layers {
-		b, a := p.layerEntries(layer, shape)
-		if window := p.Env.Config.Block(layer).Window; window > 0 {
-			b, a = p.throughWindow(window, b, a, shape)
-		}
+		b, a := p.EntriesIn(layer, shape)
 		evicts = evicts || a < shape.Total
 		before, after = before+b, after+a
 	}
@@ -80,9 +77,14 @@ func (p *Plan) Entries(shape Shape) (before, after int) {
 	return before + firstRehearsal, after + laterRehearsal
 }
 
-// throughWindow turns a layer's bounds into those with a window, whose entries stay
-// for a while after they have left it.
-func (p *Plan) throughWindow(window, before, after int, shape Shape) (int, int) {
+// EntriesIn bounds one layer as Entries does their mean, but without rehearsals, and
+// with an after that is never 0. Entries stay for a while after they have left a window.
+func (p *Plan) EntriesIn(layer int, shape Shape) (before, after int) {
+	before, after = p.layerEntries(layer, shape)
+	window := p.Env.Config.Block(layer).Window
+	if window == 0 {
+		return before, after
+	}
 	if shape.Turns { // They stay for as long as a later turn may go back to them.
 		return shape.Total, shape.Total
 	}
