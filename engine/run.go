@@ -138,7 +138,7 @@ func (r *run) runWave(number int, members []int) error {
 		}
 	}
 	w.observe(publisher)
-	w.observe(memoryReturner{wave: w})
+	w.observe(&memoryReturner{wave: w})
 	defer r.collect(w, number)
 	return w.run()
 }

@@ -101,9 +101,12 @@ func (p prefillReporter) prefilling(b *branch) {
 type memoryReturner struct {
 	inattentive
 	wave *wave
+	// running and hasEvicted are as they stood when the reservation was last worked out.
+	running    []int
+	hasEvicted []bool
 }
 
-func (m memoryReturner) stepped(s *lockstep) error {
+func (m *memoryReturner) stepped(s *lockstep) error {
 	var running []int
 	evicted := make([]bool, len(s.job.lanes))
 	for _, l := range m.wave.lanes {
@@ -113,6 +116,9 @@ func (m memoryReturner) stepped(s *lockstep) error {
 			evicted[l.index] = l.record.result.Evicted > 0
 		}
 	}
-	m.wave.memory.shrinkTo(s.job.waveBytes(running, s.job.shape, evicted))
+	if !slices.Equal(running, m.running) || !slices.Equal(evicted, m.hasEvicted) {
+		m.running, m.hasEvicted = running, evicted
+		m.wave.memory.shrinkTo(s.job.waveBytes(running, s.job.shape, evicted))
+	}
 	return nil
 }
