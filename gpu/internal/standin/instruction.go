@@ -140,6 +140,8 @@ func read(operand, kind string) string {
 		operand = register(name)
 	} else if strings.HasPrefix(operand, "0f") || strings.HasPrefix(operand, "0d") {
 		operand = "0x" + operand[2:]
+	} else if strings.HasPrefix(operand, "-") {
+		operand += "ull" // C++ has no signed literal for the least 64-bit number.
 	}
 	switch {
 	case isFloat(kind) && !float:

@@ -8,6 +8,7 @@
 
 typedef bool pred;
 typedef signed char s8;
+typedef short s16;
 typedef int s32;
 typedef long long s64;
 typedef u16 b16, f16, bf16;
