@@ -63,8 +63,8 @@ func BenchmarkQuestStep(b *testing.B) {
 	b.ReportMetric(median(steps["quest"])/median(steps["full"]), "x-full")
 }
 
-// BenchmarkQueryScorerMemory gives the peak memory at 1,600 tokens over that at 400: 4 is linear, and 16 quadratic.
-func BenchmarkQueryScorerMemory(b *testing.B) {
+// BenchmarkMemoryOfQueryScorers gives the peak memory at 1,600 tokens over that at 400: 4 is linear, and 16 quadratic.
+func BenchmarkMemoryOfQueryScorers(b *testing.B) {
 	for name, lane := range map[string]string{"expected": "expected", "triattention": "triattention:every=4", "kvzip": "kvzip"} {
 		b.Run(name, func(b *testing.B) {
 			peak := func(prompt int) float64 {
