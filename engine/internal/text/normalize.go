@@ -74,13 +74,14 @@ func (s normalized) composed() normalized {
 		return s
 	}
 	r := s.rewrite()
-	for start, end := 0, 0; start < len(s.text); start = end {
-		end = start + max(1, norm.NFC.NextBoundaryInString(s.text[start:], true))
+	for start := 0; start < len(s.text); {
+		end := start + max(1, norm.NFC.NextBoundaryInString(s.text[start:], true))
 		if composed := norm.NFC.String(s.text[start:end]); composed != s.text[start:end] {
 			r.put(composed, s.start(start), s.end(end))
 		} else {
 			r.keep(start, end)
 		}
+		start = end
 	}
 	return r.result()
 }

@@ -36,9 +36,9 @@ func (f *tokenizerFile) setCharacters(b *bpe) {
 // beginCharacters makes one symbol of each character of a word, or of each of its bytes.
 func (m *merger) beginCharacters(b *bpe, word string) {
 	afterUnknown := false
-	for start, end := 0, 0; start < len(word); start = end {
+	for start := 0; start < len(word); {
 		_, size := utf8.DecodeRuneInString(word[start:])
-		end = start + size
+		end := start + size
 		id, known := b.ids[word[start:end]]
 		spelled := known || b.hasBytes(word[start:end])
 		switch {
@@ -54,7 +54,7 @@ func (m *merger) beginCharacters(b *bpe, word string) {
 		default:
 			m.push(b.characters.unknown, start, end)
 		}
-		afterUnknown = !spelled
+		start, afterUnknown = end, !spelled
 	}
 }
 
