@@ -19,7 +19,31 @@ const (
 )
 
 // networkSystems are the file systems that several machines mount, as Linux and macOS name them.
-var networkSystems = []string{"afpfs", "afs", "ceph", "cifs", "fhgfs", "gpfs", "lustre", "nfs", "panfs", "smb", "smb2", "smbfs", "webdav"}
+var networkSystems = []string{"afpfs", "afs", "ceph", "cifs", "fhgfs", "gpfs", "lustre", "nfs", "panfs", "smb", "smb3", "smbfs", "webdav"}
+
+// fileSystem names that of the data folder. Usage has no name for some, such as SMB 2 and 3 on Linux.
+func (s *Store) fileSystem(usage *disk.UsageStat) string {
+	if usage.Fstype != "" {
+		return usage.Fstype
+	}
+	// Without these it counts as local, as nearly all are.
+	mounts, _ := disk.Partitions(true)
+	dir, _ := filepath.Abs(s.dir)
+	dir, _ = filepath.EvalSymlinks(dir)
+	return systemAt(dir, mounts)
+}
+
+// systemAt is the type of the innermost mount that holds a folder.
+func systemAt(dir string, mounts []disk.PartitionStat) string {
+	var innermost disk.PartitionStat
+	for _, mount := range mounts {
+		inside, err := filepath.Rel(mount.Mountpoint, dir)
+		if err == nil && filepath.IsLocal(inside) && len(mount.Mountpoint) >= len(innermost.Mountpoint) {
+			innermost = mount
+		}
+	}
+	return innermost.Fstype
+}
 
 // journalMode chooses how SQLite commits on a file system. Its write-ahead log needs
 // memory that all processes share, which a network cannot give.

@@ -83,7 +83,7 @@ func (s *Store) open(maxBytes int64) (err error) {
 	if err := s.migrate(migrations); err != nil {
 		return err
 	}
-	if _, err := s.writer.Exec("PRAGMA journal_mode = " + journalMode(usage.Fstype)); err != nil {
+	if _, err := s.writer.Exec("PRAGMA journal_mode = " + journalMode(s.fileSystem(usage))); err != nil {
 		return err
 	}
 	if _, err := s.spareBytes(); err != nil {
