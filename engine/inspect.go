@@ -19,6 +19,8 @@ type ModelInfo struct {
 	// Parameters counts the weights, a tied matrix once. WeightBytes is their size in
 	// the format that the config names, or in bf16 if it names none.
 	Parameters, WeightBytes int64
+	// Q8Bytes is the size of the matrices under Options.Weights "q8".
+	Q8Bytes int64
 }
 
 // Inspect reads the config of a hub id or folder, and downloads nothing else. If the
@@ -33,5 +35,24 @@ func Inspect(ctx context.Context, name string, progress func(experiment.Progress
 	if err != nil {
 		return nil, fmt.Errorf("model %s: %w", name, err)
 	}
-	return &ModelInfo{Type: o.Type, Config: o.Weights.Config, Parameters: o.Parameters, WeightBytes: o.Parameters * int64(o.DType.Size())}, nil
+	return &ModelInfo{
+		Type: o.Type, Config: o.Weights.Config, Parameters: o.Parameters,
+		WeightBytes: o.Parameters * int64(o.DType.Size()), Q8Bytes: q8Bytes(o),
+	}, nil
+}
+
+// q8Bytes counts what backend.Q8Backend describes: the embeddings as they are, and
+// for each group of the other matrices its codes and a scale of two bytes.
+func q8Bytes(o *model.Outline) int64 {
+	w := o.Weights
+	rounded := []backend.Tensor{w.Output}
+	for _, l := range w.Layers {
+		rounded = append(rounded, l.Q, l.K, l.V, l.O, l.Gate, l.Up, l.Down)
+	}
+	bytes := int64(w.Embed.Rows) * int64(w.Embed.Cols) * int64(o.DType.Size())
+	for _, t := range rounded {
+		groups := (t.Cols + backend.Q8Group - 1) / backend.Q8Group
+		bytes += int64(t.Rows) * int64(groups) * (backend.Q8Group + 2)
+	}
+	return bytes
 }

@@ -134,7 +134,10 @@ func (j *Job) env(size outline) evict.Env {
 		Config: j.model.config, Cache: cacheType(j.spec), Budget: j.spec.Budget, MaxTokens: j.spec.MaxTokens, Seed: j.seed(),
 		Context: size.lastPrompt, Prompt: size.lastPrompt, Total: size.total,
 		Locate: func(pins []experiment.Pin) (evict.Spans, error) { return j.locateAll(pins, size) },
-		Device: j.model.pool.Device, Digest: j.model.Digest,
+		Device: j.model.pool.Device,
+	}
+	if env.Device != nil { // A Sizer has read no weights.
+		env.Digest = j.model.Digest
 	}
 	if j.model.tokenizer != nil {
 		env.Text = jobText{j}

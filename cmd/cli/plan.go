@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -25,6 +26,7 @@ type planner struct {
 	cmd          *cobra.Command
 	spec         experiment.Spec
 	memory       sizeFlag
+	weights      weightsFlag
 	promptTokens int
 	taskFile     string
 	policies     []string
@@ -84,6 +86,7 @@ func newPlanCommand() *cobra.Command {
 	f.StringArrayVar(&p.policies, "policy", nil, "an arm, as NAME or NAME:key=value,key=value; repeat it for more (default full)")
 	f.StringVar(&p.budget, "budget", "", "entries for each KV head (128), a share (25%) or a size (8MiB)")
 	f.StringVar(&p.spec.Cache, "cache", "f16", "f16 or f32")
+	f.Var(&p.weights, "weights", "plan for weights rounded to 8 bits, which only the CPU runs")
 	f.BoolVar(&p.asJSON, "json", false, "print one JSON object")
 	return cmd
 }
@@ -102,6 +105,10 @@ func (p *planner) run(args []string) error {
 		return err
 	}
 	plan := &memoryPlan{Model: p.spec.Model, MemoryBytes: int64(p.memory), WeightsBytes: sizer.WeightBytes}
+	if p.weights != "" {
+		plan.WeightsBytes = sizer.Q8Bytes
+		plan.note("the weights have 8 bits, which only the CPU runs")
+	}
 	plan.PoolBytes = plan.MemoryBytes - plan.WeightsBytes
 	if plan.PoolBytes <= 0 {
 		return experiment.Invalidf("the weights alone take %s, and --memory is %s; give more, or take a smaller model",
@@ -150,7 +157,16 @@ func (p *planner) readFlags() (err error) {
 		}
 		p.spec.Policies = append(p.spec.Policies, policy)
 	}
+	// What no flag gives is left to a certificate, or to a task file.
+	if !p.cmd.Flags().Changed("model") {
+		p.spec.Model = ""
+	}
+	if !p.cmd.Flags().Changed("max-tokens") {
+		p.spec.MaxTokens = 0
+	}
+	p.spec.Weights = string(p.weights)
 	p.spec, err = certify.Apply(p.spec, func(path string) ([]byte, error) { return readInput(p.cmd, path) })
+	p.spec.Model = cmp.Or(p.spec.Model, experiment.DefaultModel)
 	return err
 }
 
@@ -185,9 +201,7 @@ func (p *planner) fill(plan *memoryPlan, sizer *engine.Sizer, inputs []experimen
 	tooLong := 0
 	for i, spec := range inputs {
 		spec.Cache, spec.Budget, spec.Policies = p.spec.Cache, p.spec.Budget, policies
-		if spec.MaxTokens == 0 || p.cmd.Flags().Changed("max-tokens") {
-			spec.MaxTokens = p.spec.MaxTokens
-		}
+		spec.MaxTokens = cmp.Or(p.spec.MaxTokens, spec.MaxTokens, experiment.DefaultMaxTokens)
 		footprints, err := sizer.Footprints(spec)
 		if err != nil && p.taskFile != "" {
 			return fmt.Errorf("item %d of %s: %w", i+1, p.taskFile, err)

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"kvlab/internal/testcert"
 )
 
 func planned(t *testing.T, args ...string) (plan memoryPlan) {
@@ -49,6 +51,39 @@ func TestPlanMeasuresATaskFile(t *testing.T) {
 	plan := planned(t, path, "--model", tinyLlama, "--memory", "4MiB", "--max-tokens", "8")
 	const template = 19
 	if plan.Requests != 2 || plan.PromptTokens != 20_050+template || plan.Arms[0].TooLarge != 1 || !strings.Contains(strings.Join(plan.Notes, " "), "1 of 2 requests exceed") {
+		t.Errorf("%+v", plan)
+	}
+}
+
+func TestPlanTakesACertificatesModelAndLength(t *testing.T) {
+	certificate := "certificate:certificate=" + testcert.Write(t, tinyLlama, "h2o:budget=50%")
+	plan := planned(t, "--memory", "16MiB", "--prompt-tokens", "116", "--policy", certificate)
+	if plan.Model != tinyLlama || plan.MaxTokens != 12 || plan.Arms[0].Budget != 64 {
+		t.Errorf("%+v", plan)
+	}
+}
+
+func TestPlanReadsAFileOfWeights(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "weights.yaml")
+	if err := os.WriteFile(path, []byte("{digest: unchecked, weights: [[1, 1], [3, 3]]}"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	plan := planned(t, "--model", tinyLlama, "--memory", "16MiB", "--prompt-tokens", "500", "--policy", "h2o:budget=64,allocation={file: '"+path+"'}")
+	if plan.Arms[0].Budget != 64 {
+		t.Errorf("%+v", plan)
+	}
+}
+
+func TestPlanCountsEightBitWeights(t *testing.T) {
+	dir := t.TempDir()
+	const config = `{"model_type": "llama", "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 4,
+		"vocab_size": 256, "max_position_embeddings": 512, "tie_word_embeddings": true}`
+	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	plan := planned(t, "--model", dir, "--memory", "16MiB", "--prompt-tokens", "9", "--weights", "q8")
+	const embeddings, groups = 256 * 64 * 2, 256 + 4*64 + 2*96 + 64*2 // a row of 96 takes two
+	if plan.WeightsBytes != embeddings+groups*66 || plan.PoolBytes != 16<<20-plan.WeightsBytes {
 		t.Errorf("%+v", plan)
 	}
 }
