@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"kvlab/engine"
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
 	"kvlab/internal/testcert"
@@ -139,6 +140,8 @@ func TestWhatCannotBeServedIsRefusedAtTheStart(t *testing.T) {
 		`did you mean "h2o"`:                {Serve: map[string]string{"small": "h3o:budget=8"}},
 		"choose another":                    {Serve: map[string]string{"a@b": "full"}},
 		"nothing to audit":                  {Audit: 0.05},
+		"leave out --weights":               {Serve: map[string]string{"support": unbounded}, Engine: engine.Options{Weights: "q8"}},
+		"under a name of its own":           {Serve: map[string]string{"support": "certificate:certificate=" + unbounded}},
 		"add --audit":                       {KeepAudited: true},
 	} {
 		o.Data, o.Model = t.TempDir(), tinyModel

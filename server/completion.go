@@ -55,8 +55,7 @@ func (s *Server) settle(c *completion) (experiment.Spec, error) {
 		spec.Seed = rand.Int64N(1 << 53) // clients expect a new sample each time
 	}
 	if t.certificate == nil {
-		budget, _ := spec.Policies[0].Options["budget"].(string)
-		if c.MaxTokens == nil && strings.HasSuffix(strings.TrimSpace(budget), "%") {
+		if budget := t.share(); budget != "" && c.MaxTokens == nil {
 			return spec, openai.Invalidf("max_tokens", "a budget of %.20s is a share of the prompt and max_tokens; give max_tokens, or a budget in entries", budget)
 		}
 		return spec, nil
@@ -196,9 +195,11 @@ func (c *completion) defaultTokens() int {
 // prepareScoring makes all of a prompt but its first token the reply of a run, so that
 // each token is predicted from what the policy has kept of those before it.
 func (s *Server) prepareScoring(ctx context.Context, c *completion, ch *choice) (*engine.Job, error) {
-	if lane := ch.plan.Lanes[0]; lane.Budget > 0 && !slices.Contains([]string{"step", "window"}, lane.When) && lane.Policy != "quest" {
+	lane := ch.plan.Lanes[0]
+	actsOnReplies := lane.Sparse || slices.Contains([]string{"step", "window", "chunk"}, lane.When)
+	if lane.Budget > 0 && !actsOnReplies {
 		return nil, openai.Invalidf("echo", "echo scores a text token by token, and %s acts only on a prompt, so the scores would be the full cache's; "+
-			"add when=window to the policy, or give kvlab run the text's end as reply", lane.Label)
+			"add when=window if the policy takes it, or give kvlab run the text's end as reply", lane.Label)
 	}
 	spec := withInput(ch.spec, experiment.Spec{Tokens: ch.plan.Prompt[:1]})
 	spec.ReplyTokens, spec.MaxTokens, spec.Stop, spec.ThinkingBudget = ch.plan.Prompt[1:], 0, nil, nil

@@ -15,6 +15,7 @@ import (
 
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/engine/policy"
 	"kvlab/internal/store"
 	"kvlab/server/internal/drift"
 	"kvlab/server/internal/openai"
@@ -43,6 +44,18 @@ func (t *target) isFull() bool {
 // certified reports whether the target has a certificate that promises something.
 func (t *target) certified() bool {
 	return t.certificate != nil && !t.certificate.Exploratory && !t.isFull()
+}
+
+// share is a budget of the policy, or of a part of it, that is a share. It is "" if there is none.
+func (t *target) share() string {
+	options := t.spec.Policies[0].Options
+	for _, key := range slices.Sorted(maps.Keys(options)) {
+		budget, _ := options[key].(string)
+		if (key == "budget" || strings.HasSuffix(key, ".budget")) && strings.HasSuffix(strings.TrimSpace(budget), "%") {
+			return budget
+		}
+	}
+	return ""
 }
 
 // bound is the share of replies that may disagree with the full cache's, or 0 if none is known.
@@ -87,10 +100,20 @@ func (s *Server) addServed(name, what string) error {
 	if t.spec.Model == "" {
 		t.spec.Model = s.options.Model
 	}
+	// The operator may name any file. It is read once, so that the name keeps its meaning.
+	attached, err := policy.Attach(t.spec.Policies[0], os.ReadFile)
+	if err != nil {
+		return err
+	}
+	t.spec.Policies = []experiment.Policy{attached}
 	trial := t.spec
 	trial.Prompt = "Hello"
-	if _, err := s.allowSpec(trial); err != nil {
+	if trial, err = s.allowSpec(trial); err != nil {
 		return err
+	}
+	if t.certificate != nil && !t.isFull() && len(t.certificate.Changes(trial)) > 0 { // the weights are all that a server sets
+		return experiment.Invalidf("%.200s was made with the checkpoint's own weights, and says nothing of %s; "+
+			"leave out --weights, or run its study again with it", what, trial.Weights)
 	}
 	if s.options.Audit > 0 && t.bound() == 0 && !t.isFull() {
 		return experiment.Invalidf("--audit needs a bound on how often the policy disagrees with the full cache, and %.200s has none; "+
@@ -141,8 +164,11 @@ func parseTarget(text string) (*target, error) {
 	if !hasPolicy {
 		return t, nil
 	}
-	policy, err := experiment.ParsePolicy(policyText)
-	t.spec.Policies = []experiment.Policy{policy}
+	p, err := experiment.ParsePolicy(policyText)
+	if p.Name == "certificate" { // it would run without its settings, its model's digest and its audit
+		return nil, experiment.Invalidf("a certificate is served under a name of its own; start the server with --serve NAME=certificate.json")
+	}
+	t.spec.Policies = []experiment.Policy{p}
 	return t, err
 }
 
