@@ -103,7 +103,8 @@ func TestHalfCacheStaysNearExactMode(t *testing.T) {
 				worst = max(worst, math.Abs(float64(p-want.Lanes[i].Logprobs[step])))
 			}
 		}
-		if t.Logf("largest difference %.2g", worst); !(worst <= halfTolerance) || worst == 0 {
+		t.Logf("largest difference %.2g", worst)
+		if !(worst <= halfTolerance) || worst == 0 {
 			t.Errorf("largest difference is %g, want above 0 and at most %g", worst, halfTolerance)
 		}
 	}

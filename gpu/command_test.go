@@ -100,7 +100,8 @@ func (o outcome) expect(t *testing.T, status int, texts ...string) {
 
 func (o outcome) expectOneLine(t *testing.T, status int, text string) {
 	t.Helper()
-	if o.expect(t, status, text); o.stdout != "" || strings.Count(o.stderr, "\n") != 1 {
+	o.expect(t, status, text)
+	if o.stdout != "" || strings.Count(o.stderr, "\n") != 1 {
 		t.Errorf("want one line and no result, got:\n%s%s", o.stdout, o.stderr)
 	}
 }
@@ -269,7 +270,8 @@ func TestPlantedFaultsGiveNoResult(t *testing.T) {
 	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {
 			o := runOn(t, "cuda", library, "PLANT_"+f.name+"=1")
-			if o.expect(t, f.status, f.want); o.stdout != "" {
+			o.expect(t, f.status, f.want)
+			if o.stdout != "" {
 				t.Errorf("there is a result: %s", o.stdout)
 			}
 		})

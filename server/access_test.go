@@ -98,7 +98,8 @@ func TestTokenIsGeneratedForAnyOtherAddress(t *testing.T) {
 			t.Errorf("%+v got the token %q", c, o.Token)
 		}
 		if c.needed {
-			if tokens[o.Token] = true; must(os.Stat(file))(t).Mode().Perm() != 0o600 || len(tokens) != 1 {
+			tokens[o.Token] = true
+			if must(os.Stat(file))(t).Mode().Perm() != 0o600 || len(tokens) != 1 {
 				t.Errorf("%+v: the token is readable by others, or has changed", c)
 			}
 		}

@@ -57,7 +57,8 @@ func (p *promises) runUntilKilled(t *testing.T, c client.Client, busy chan<- str
 	for first := true; err == nil; first = false {
 		p.seed++
 		link, result, runErr := conn.Run(t.Context(), seeded(t, p.seed), nil)
-		if err = runErr; link != "" {
+		err = runErr
+		if link != "" {
 			p.results[link] = ""
 		}
 		if first {

@@ -22,7 +22,8 @@ func openLikeAPage(l *lab, link string, shape synthetic.Shape) (fetched int64) {
 		r.Header.Set("Accept-Encoding", "gzip")
 		response := must(l.HTTP.Do(r))(l.t)
 		fetched += must(io.Copy(io.Discard, response.Body))(l.t)
-		if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
+		if response.StatusCode != http.StatusOK {
 			l.t.Fatalf("%s: %s", view, response.Status)
 		}
 	}

@@ -124,7 +124,8 @@ func ensureToken(addr string, o *Options) (file string, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
-	if o.Token = strings.TrimSpace(string(data)); o.Token != "" {
+	o.Token = strings.TrimSpace(string(data))
+	if o.Token != "" {
 		return file, nil
 	}
 	o.Token = rand.Text()

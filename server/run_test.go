@@ -29,7 +29,8 @@ func TestRunStreamsWhatTheEngineGives(t *testing.T) {
 		if f.ID != "a" {
 			t.Errorf("a frame has the id %q", f.ID)
 		}
-		if order += f.Type[:1]; f.Plan != nil {
+		order += f.Type[:1]
+		if f.Plan != nil {
 			order += "!"
 		}
 		if f.Step != nil {
@@ -311,7 +312,8 @@ func TestFullStoreFailsTheRunAndDamagesNothing(t *testing.T) {
 	long := seeded(t, -1)
 	long.MaxTokens = 3000
 	_, _, err := l.dial().Run(t.Context(), long, nil)
-	if wantProblem(t, err, protocol.CodeDiskFull, "could take"); l.device.count() > 0 {
+	wantProblem(t, err, protocol.CodeDiskFull, "could take")
+	if l.device.count() > 0 {
 		t.Error("a run that cannot be stored was computed")
 	}
 

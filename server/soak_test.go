@@ -106,7 +106,8 @@ func soakOnce(t *testing.T, l *lab, seed int, random *rand.Rand, stalls, drops b
 				}
 				tokens = append(tokens, f.Lanes[1].Token)
 			}
-			if request.From = len(tokens); stalls && random.IntN(20) == 0 {
+			request.From = len(tokens)
+			if stalls && random.IntN(20) == 0 {
 				time.Sleep(500 * time.Millisecond)
 			} else if drops && random.IntN(10) == 0 {
 				cut = true

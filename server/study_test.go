@@ -43,7 +43,8 @@ func TestStudyIsStoredResumedAndDeleted(t *testing.T) {
 	}
 	done := must(l.do(studyRequest(false)))(t)
 	var report struct{ Items int }
-	if must(0, json.Unmarshal(done.Report, &report))(t); report.Items != 8 {
+	must(0, json.Unmarshal(done.Report, &report))(t)
+	if report.Items != 8 {
 		t.Errorf("the report is %.300s", done.Report)
 	}
 

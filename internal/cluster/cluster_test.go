@@ -95,7 +95,8 @@ func TestAJobLongerThanItsLeaseRunsOnce(t *testing.T) {
 		pause(ctx, 3*time.Second)
 		return shout(ctx, job)
 	})
-	if do(t, c, "slow"); runs.Load() != 1 {
+	do(t, c, "slow")
+	if runs.Load() != 1 {
 		t.Errorf("the job ran %d times", runs.Load())
 	}
 }
@@ -140,7 +141,8 @@ func TestAStoppedWorkerHandsItsJobBackBeforeItsLeaseEnds(t *testing.T) {
 		stop()
 		return nil, ctx.Err()
 	})
-	if w.Close(); !errors.Is(err, context.Canceled) {
+	w.Close()
+	if !errors.Is(err, context.Canceled) {
 		t.Errorf("the worker ended with %v", err)
 	}
 	work(t, a, shout)

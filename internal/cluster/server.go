@@ -55,7 +55,8 @@ func Serve(addr, dir, token string) (*Server, error) {
 	}
 	log := &fatalLog{}
 	s.SetLogger(log, false, false)
-	if s.Start(); log.err != nil || !s.ReadyForConnections(30*time.Second) {
+	s.Start()
+	if log.err != nil || !s.ReadyForConnections(30*time.Second) {
 		s.Shutdown()
 		return nil, errors.Join(fmt.Errorf("cannot serve workers on %s; choose another address with --listen", addr), log.err)
 	}

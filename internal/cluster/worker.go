@@ -93,7 +93,8 @@ func (w *Worker) Work(ctx context.Context, weights, numerics string, slots int, 
 	var group sync.WaitGroup
 	group.Go(func() {
 		err := w.follow(ctx, weights, numerics)
-		if stop(err); errors.Is(err, errDone) {
+		stop(err)
+		if errors.Is(err, errDone) {
 			stopAsking()
 		}
 	})

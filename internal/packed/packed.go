@@ -80,7 +80,8 @@ func readLabel(f *os.File) (l label, size int64, _ error) {
 		return l, 0, err
 	}
 	length := int64(binary.LittleEndian.Uint32(tail[:]))
-	if size = info.Size() - 4 - length; length > maxLabelBytes || size < 0 {
+	size = info.Size() - 4 - length
+	if length > maxLabelBytes || size < 0 {
 		return l, 0, errors.New("the file has no label")
 	}
 	text := make([]byte, length)

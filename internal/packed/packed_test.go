@@ -62,7 +62,8 @@ func TestNoFolderIsNoError(t *testing.T) {
 	for _, dir := range []string{"off", filepath.Join(file, "below")} {
 		t.Setenv(Variable, dir)
 		key := Key{t.TempDir(), "avx2", "first"}
-		if Save(key, weights, 1); hit(t, key) {
+		Save(key, weights, 1)
+		if hit(t, key) {
 			t.Errorf("with %s=%s a copy is kept", Variable, dir)
 		}
 	}
@@ -85,7 +86,8 @@ func TestSavePrunes(t *testing.T) {
 	left, err := filepath.Glob(filepath.Join(Dir(), "*"))
 	must(t, err)
 	want := []string{kept.path(Dir()), last.path(Dir()), filepath.Join(Dir(), "a.packed.part"), filepath.Join(Dir(), "notes.txt")}
-	if slices.Sort(want); !slices.Equal(left, want) {
+	slices.Sort(want)
+	if !slices.Equal(left, want) {
 		t.Errorf("left %q, want %q", left, want)
 	}
 }

@@ -171,7 +171,8 @@ func (t *tally) appendStep(ledger []byte, m moment, evicted [][]int32, cut [2]in
 			if int(p) >= m.length {
 				continue // a later turn has cut it off in this same step
 			}
-			if t.counts[p]++; t.counts[p] == 1 {
+			t.counts[p]++
+			if t.counts[p] == 1 {
 				t.touched = append(t.touched, p)
 			}
 		}
@@ -222,7 +223,8 @@ func (r *Recording) ledger(s shape, lane int, heads []int) ([]byte, error) {
 	evicted := make([][]int32, len(logs))
 	for step, m := range moments {
 		for h := range logs {
-			if evicted[h] = logs[h].at(step, evicted[h][:0]); logs[h].err != nil {
+			evicted[h] = logs[h].at(step, evicted[h][:0])
+			if logs[h].err != nil {
 				return nil, logs[h].err
 			}
 		}

@@ -79,7 +79,8 @@ func (h history) share(step, position, layer, head int) float64 {
 	var holding, chosen float64
 	for i, held := range h.held[step] {
 		if (layer < 0 || i/kvHeads == layer) && (head < 0 || i%kvHeads == head) {
-			if chosen++; held[position] {
+			chosen++
+			if held[position] {
 				holding++
 			}
 		}
@@ -123,7 +124,8 @@ func TestRetentionPoolsLikeAPlainLoop(t *testing.T) {
 		for i, shares := range cells {
 			want := math.NaN()
 			if len(shares) > 0 {
-				if want = slices.Max(shares); v.Mean {
+				want = slices.Max(shares)
+				if v.Mean {
 					want = 0
 					for _, share := range shares {
 						want += share / float64(len(shares))
@@ -210,7 +212,8 @@ func TestEveryFieldOfAStepIsKept(t *testing.T) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}
 	series, err := DecodeSeries(appendRecord(nil, appendStep(nil, want, false)))
-	if want.Lanes[0].Top = nil; err != nil || !reflect.DeepEqual(series, []experiment.Step{want}) {
+	want.Lanes[0].Top = nil
+	if err != nil || !reflect.DeepEqual(series, []experiment.Step{want}) {
 		t.Errorf("the series has %+v, %v", series, err)
 	}
 }

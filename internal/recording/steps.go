@@ -130,7 +130,8 @@ func (c *cursor) seek(parts Parts, name string, index int) (record []byte, err e
 			}
 		}
 		d := decoder{data: c.data[c.offset:]}
-		if record = d.record(); d.err != nil {
+		record = d.record()
+		if d.err != nil {
 			return nil, d.err
 		}
 		c.offset = len(c.data) - len(d.data)

@@ -89,7 +89,8 @@ func TestFixtureOfEachVersionIsRead(t *testing.T) {
 		}
 		step, err := recording.NewReader(r.Parts).Step(0)
 		check(t, err)
-		if got += " " + step.Lanes[0].Text; got != `# Notes Hello 2001 [{"score":1}] [1 0.5 1] [NaN 0 NaN NaN NaN NaN] [2 3] [0.25 0] [0.5 0.25 0.25] Hello` {
+		got += " " + step.Lanes[0].Text
+		if got != `# Notes Hello 2001 [{"score":1}] [1 0.5 1] [NaN 0 NaN NaN NaN NaN] [2 3] [0.25 0] [0.5 0.25 0.25] Hello` {
 			t.Errorf("version %d reads as %s", version, got)
 		}
 		add(t, s, "More", time.Now())
@@ -149,7 +150,8 @@ func TestDeletingRemovesTheTextFromTheFiles(t *testing.T) {
 	if book, err = s.Link(book.ID); err != nil || !slices.Equal(book.Cells, []string{""}) {
 		t.Errorf("the notebook that showed it is %+v, %v", book, err)
 	}
-	if check(t, s.Revoke(book.ID)); found() != 0 {
+	check(t, s.Revoke(book.ID))
+	if found() != 0 {
 		t.Errorf("%d traces are left", found())
 	}
 }

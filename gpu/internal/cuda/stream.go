@@ -52,7 +52,8 @@ func (c *Context) NewStream() (*Stream, error) {
 	if err := c.driver.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking); err != nil {
 		return nil, err
 	}
-	if s.staging = s.pin(stagingBytes); s.err != nil {
+	s.staging = s.pin(stagingBytes)
+	if s.err != nil {
 		return nil, s.Close()
 	}
 	return s, nil

@@ -211,7 +211,8 @@ func TestGatheringChangesNoAnswer(t *testing.T) {
 		}
 		waits := e.get("synchronisations")
 		got := r.answers(first)
-		if waits = e.get("synchronisations") - waits; change == nil && waits > 0 {
+		waits = e.get("synchronisations") - waits
+		if change == nil && waits > 0 {
 			t.Errorf("gathered answers took %d waits", waits)
 		}
 		if !reflect.DeepEqual(got, r.answers(second)) {

@@ -43,7 +43,8 @@ func TestEveryRecoverableFailureIsSurvived(t *testing.T) {
 					if err != nil {
 						got = get(script.Run(m, w.Config))(t)
 					}
-					if must(t, m.Close()); !reflect.DeepEqual(got, want) {
+					must(t, m.Close())
+					if !reflect.DeepEqual(got, want) {
 						t.Fatalf("call %d: the results changed", after)
 					}
 				}

@@ -78,7 +78,8 @@ func (m *model) load(w *backend.Weights) {
 			backend.ErrOutOfMemory, humanize.IBytes(uint64(bytes+m.reserve())), m.ctx.Card.Name, humanize.IBytes(uint64(free))))
 	}
 	for _, r := range regions {
-		if *r.at = m.alloc(r.bytes); *r.at == 0 {
+		*r.at = m.alloc(r.bytes)
+		if *r.at == 0 {
 			return
 		}
 		if r.fill != nil {
@@ -157,7 +158,8 @@ func (m *model) alloc(bytes int) cuda.Ptr {
 	if errors.Is(err, backend.ErrOutOfMemory) && m.reclaim() {
 		p, err = m.ctx.Alloc(bytes)
 	}
-	if m.stream.Fail(err); err == nil {
+	m.stream.Fail(err)
+	if err == nil {
 		m.owned[p] = bytes
 		m.headroom -= int64(bytes)
 	}

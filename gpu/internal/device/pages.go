@@ -69,7 +69,8 @@ func (m *model) Free(t backend.Type, p backend.Page) {
 	pool.pages[p].used = false
 	pool.pages[p].slab.used--
 	pool.free = append(pool.free, p)
-	if m.pageBytes -= int64(pool.bytes); m.pageBytes == 0 {
+	m.pageBytes -= int64(pool.bytes)
+	if m.pageBytes == 0 {
 		// An idle model leaves the card to others. A lost card fails the next call too.
 		_ = m.do(func() { m.reclaim() })
 	}

@@ -56,7 +56,8 @@ func (m *model) run(p *pass) {
 		if len(m.graphs) == maxGraphs {
 			m.discardGraphs()
 		}
-		if graph = m.stream.Capture(m.launcher(shape).all); graph != 0 {
+		graph = m.stream.Capture(m.launcher(shape).all)
+		if graph != 0 {
 			m.graphs[shape] = graph
 		}
 	}

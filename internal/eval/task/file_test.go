@@ -128,7 +128,8 @@ func TestSkippedRowsAreNoted(t *testing.T) {
 func TestAnEmptyContextIsNoted(t *testing.T) {
 	env, notes := withFile(t, "context,question\na,b\n,c\n"), ""
 	env.Note = func(note string) { notes += note }
-	if mustRead(t, "{file: data}", env); !strings.Contains(notes, "1, the first on line 3") {
+	mustRead(t, "{file: data}", env)
+	if !strings.Contains(notes, "1, the first on line 3") {
 		t.Errorf("got the notes %q", notes)
 	}
 }
@@ -160,7 +161,8 @@ func TestReadingKeepsNoText(t *testing.T) {
 	var ids []string
 	var heap []int64
 	for it, err := range (Spec{File: "data"}).Read(env) {
-		if ids = append(ids, it.ID); err != nil {
+		ids = append(ids, it.ID)
+		if err != nil {
 			t.Fatal(err)
 		}
 		if len(ids) == 1 || len(ids) == items {

@@ -95,7 +95,8 @@ var solvers = map[string]func(Item) []string{
 		next := groups(`from the (\w+ \w+)`, it.Input.Question)
 		for step := 1; len(next) > 0; step++ {
 			from := next[0]
-			if next = groups(`The `+from+` points to the (\w+ \w+)`, it.Input.Context); len(next) > 0 {
+			next = groups(`The `+from+` points to the (\w+ \w+)`, it.Input.Context)
+			if len(next) > 0 {
 				lines += fmt.Sprintf("%d. The %s points to the %s.\n", step, from, next[0])
 			}
 		}

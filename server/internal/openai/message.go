@@ -190,7 +190,8 @@ func (s *splitter) readCalls(text string) (content string, calls []ToolCall) {
 	}
 	for _, block := range strings.Split(text, callOpen)[1:] {
 		inside, after, _ := strings.Cut(block, callClose)
-		if calls = parseCalls(inside, calls); calls == nil {
+		calls = parseCalls(inside, calls)
+		if calls == nil {
 			return "", nil
 		}
 		if strings.TrimSpace(after) != "" {

@@ -86,7 +86,8 @@ func (s *Stream) fail(problem *protocol.Problem) {
 }
 
 func (s *Stream) start() {
-	if s.tries++; s.tries > maxTries && s.request.Type != protocol.TypeFollow {
+	s.tries++
+	if s.tries > maxTries && s.request.Type != protocol.TypeFollow {
 		s.fail(protocol.Problemf(CodeUnreachable, "the connection broke each time this was sent; if it is very large, shorten it"))
 		return
 	}

@@ -42,7 +42,8 @@ func (c Chart) Paper() (options []byte, height int) {
 	var names []string
 	for _, s := range c.Series {
 		width := 45 + 7*flow.Width(s.Name)
-		if used += width; used > PaperWidth-Right {
+		used += width
+		if used > PaperWidth-Right {
 			rows, used = rows+1, width
 		}
 		names = append(names, ui.Printable(s.Name))

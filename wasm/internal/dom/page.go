@@ -76,7 +76,8 @@ func (p *Page) render() {
 func (p *Page) watchView(e *element) {
 	// The margin builds a figure just before it scrolls into view. At the top, the bars that stick there are the margin.
 	p.observe(e, "IntersectionObserver", map[string]any{"rootMargin": "0px 0px 80px"}, func(entry js.Value) {
-		if e.inView = entry.Get("isIntersecting").Bool(); e.inView {
+		e.inView = entry.Get("isIntersecting").Bool()
+		if e.inView {
 			p.Changed()
 		}
 	})

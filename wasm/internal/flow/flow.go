@@ -72,7 +72,8 @@ func (t *Text) cut(piece string) (part string, width int) {
 		if width+runeWidth(r) > t.columns {
 			return piece[:i], width
 		}
-		if width += runeWidth(r); r == '\n' {
+		width += runeWidth(r)
+		if r == '\n' {
 			return piece[:i+1], width
 		}
 	}

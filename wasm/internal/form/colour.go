@@ -24,7 +24,8 @@ func Colour(source string) [][]Piece {
 			lines = append(lines, []Piece{{Text: line}})
 			continue
 		}
-		if block = -1; opener.MatchString(line) {
+		block = -1
+		if opener.MatchString(line) {
 			block = indent
 			if rest, item := strings.CutPrefix(line[indent:], "- "); item && strings.Contains(rest, ":") {
 				block += 2

@@ -166,7 +166,8 @@ func textNode(value string) *yaml.Node {
 
 // valueNode reads text in brackets or braces as YAML once it is complete.
 func valueNode(value string) *yaml.Node {
-	if value = strings.TrimSpace(value); value == "" {
+	value = strings.TrimSpace(value)
+	if value == "" {
 		return nil
 	}
 	var document yaml.Node

@@ -101,7 +101,8 @@ func (f *Form) SetPolicy(i int, card experiment.Card) string {
 
 func (f *Form) replacePolicy(i int, mapping *yaml.Node) string {
 	list := f.policyItems()
-	if list[i] = mapping; len(mapping.Content) == 2 && find(mapping, "name") == 0 {
+	list[i] = mapping
+	if len(mapping.Content) == 2 && find(mapping, "name") == 0 {
 		list[i] = mapping.Content[1]
 	}
 	return f.setPolicies(list)

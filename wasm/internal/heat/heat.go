@@ -93,7 +93,8 @@ func (m Map) paint(t *look.Theme, width, height, pen int) *image.RGBA {
 	for y, last := 0, -1; y < height; y++ {
 		row := y * m.Tile.Height / height
 		fresh := row != last
-		if last = row; fresh {
+		last = row
+		if fresh {
 			m.colourRow(t, row, colours)
 		}
 		for x := range width {

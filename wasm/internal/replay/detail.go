@@ -67,9 +67,11 @@ func fetch[T any](r *Run, place string, v protocol.View, decode func([]byte) (T,
 	if s.asked != wanted && !s.busy {
 		s.asked, s.busy = wanted, true
 		r.source.View(r.ID, v, func(data []byte, problem *protocol.Problem) {
-			if s.value = nil; problem == nil {
+			s.value = nil
+			if problem == nil {
 				value, err := decode(data)
-				if problem = api.Damaged(err); problem == nil {
+				problem = api.Damaged(err)
+				if problem == nil {
 					s.value = value
 				}
 			}
@@ -82,7 +84,8 @@ func fetch[T any](r *Run, place string, v protocol.View, decode func([]byte) (T,
 
 func (s *slot) settle(source api.Source, problem *protocol.Problem) {
 	wait := coolDown
-	if s.problem = problem; problem != nil && (problem.Code == protocol.CodeBusy || problem.Code == api.CodeUnreachable) {
+	s.problem = problem
+	if problem != nil && (problem.Code == protocol.CodeBusy || problem.Code == api.CodeUnreachable) {
 		wait, s.asked = retryAfter, request{}
 	}
 	source.After(wait, func() { s.busy = false })
@@ -110,7 +113,8 @@ func (r *Run) view(name string, lane int) protocol.View {
 func (r *Run) zoomed(name string, lane, width, height int) protocol.View {
 	at, v := r.At(), r.view(name, lane)
 	v.From, v.To, v.Width, v.Height = at.Positions.From, at.Positions.To, width, height
-	if v.FromStep, v.ToStep = at.Steps.From, at.Steps.To; !r.Zoomed() {
+	v.FromStep, v.ToStep = at.Steps.From, at.Steps.To
+	if !r.Zoomed() {
 		v.To, v.ToStep = 0, 0 // the ends of a live run move with each step
 	}
 	return v
@@ -218,7 +222,8 @@ func widen(t *protocol.Tile, to int) *protocol.Tile {
 // Grid returns protocol.ViewKept or ViewLost at the cursor's step.
 func (r *Run) Grid(name string, lane *Lane) (*protocol.Tile, *protocol.Problem) {
 	v := protocol.NewView(name, lane.Index)
-	if v.FromStep = r.At().Step; name == protocol.ViewLost {
+	v.FromStep = r.At().Step
+	if name == protocol.ViewLost {
 		v.FromStep = r.ShadowStep()
 	}
 	return r.tile(name, v)

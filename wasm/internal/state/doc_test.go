@@ -72,7 +72,8 @@ func TestEachChangeIsUndoneAndRedone(t *testing.T) {
 		{func() { v.Duplicate(b) }, "axy b b c"},
 		{func() { v.Delete(a) }, "b b c"},
 	} {
-		if c.do(); v.outline() != c.want {
+		c.do()
+		if v.outline() != c.want {
 			t.Fatalf("cells are %q, want %q", v.outline(), c.want)
 		}
 		history = append(history, c.want)
@@ -81,7 +82,8 @@ func TestEachChangeIsUndoneAndRedone(t *testing.T) {
 		t.Errorf("saved %q", again)
 	}
 	for i := len(history) - 2; i >= 0; i-- {
-		if v.Undo(); v.outline() != history[i] {
+		v.Undo()
+		if v.outline() != history[i] {
 			t.Fatalf("undo gives %q, want %q", v.outline(), history[i])
 		}
 	}
@@ -89,7 +91,8 @@ func TestEachChangeIsUndoneAndRedone(t *testing.T) {
 		t.Errorf("after undoing all, the file is %q", got)
 	}
 	for _, want := range history[1:] {
-		if v.Redo(); v.outline() != want {
+		v.Redo()
+		if v.outline() != want {
 			t.Fatalf("redo gives %q, want %q", v.outline(), want)
 		}
 	}
@@ -98,7 +101,8 @@ func TestEachChangeIsUndoneAndRedone(t *testing.T) {
 func TestPastedBlocksBecomeCells(t *testing.T) {
 	v := serve(t, "a\n")
 	v.Type(v.Doc.Cells[0], story+"\nAfter.")
-	if v.FinishProse(v.Doc.Cells[0]); len(v.Doc.Cells) != 3 || v.Doc.Cells[1].Spec == nil {
+	v.FinishProse(v.Doc.Cells[0])
+	if len(v.Doc.Cells) != 3 || v.Doc.Cells[1].Spec == nil {
 		t.Errorf("cells are %q", v.outline())
 	}
 }
@@ -137,7 +141,8 @@ func TestFileDeletedElsewhereLosesNoEdit(t *testing.T) {
 	}
 	v.Type(v.Doc.Cells[0], "mine")
 	v.host.Until("the conflict shows", func() bool { return v.Doc.Conflict != nil })
-	if v.KeepBoth(); v.saved() != "mine\n" {
+	v.KeepBoth()
+	if v.saved() != "mine\n" {
 		t.Errorf("saved %q", v.saved())
 	}
 }
@@ -160,7 +165,8 @@ func TestSavingOutlastsTheNetwork(t *testing.T) {
 		*fault = true
 		v.Type(v.Doc.Cells[0], text)
 		v.host.Until("saving fails", func() bool { return v.Doc.SaveProblem != nil })
-		if *fault = false; v.saved() != text+"\n" {
+		*fault = false
+		if v.saved() != text+"\n" {
 			t.Errorf("saved %q, want %q", v.saved(), text)
 		}
 	}
@@ -174,11 +180,13 @@ func TestImportRenameDownloadDelete(t *testing.T) {
 		t.Errorf("a file that is no text gives %+v", v.Notice)
 	}
 	v.Import("My Spec.YAML", "\uFEFFprompt: Hi\r\nmax_tokens: 2\r\n")
-	if named("My Spec.md"); v.Doc.Cells[0].Spec == nil {
+	named("My Spec.md")
+	if v.Doc.Cells[0].Spec == nil {
 		t.Errorf("imported %q", v.Doc.Text())
 	}
 	v.Import("arms.yml", ExampleStudy)
-	if named("arms.md"); v.Doc.Cells[0].Kind != notebooks.Study {
+	named("arms.md")
+	if v.Doc.Cells[0].Kind != notebooks.Study {
 		t.Errorf("imported %q", v.Doc.Text())
 	}
 	windows := "\uFEFF" + strings.ReplaceAll(story, "\n", "\r\n")
@@ -192,7 +200,8 @@ func TestImportRenameDownloadDelete(t *testing.T) {
 		t.Errorf("downloaded %q, and test.md is %q", v.host.Downloads["new.md"], v.server.Read("test.md"))
 	}
 	v.DeleteNotebook()
-	if named(notebooks.Tour); v.server.Read("new.md") != "" {
+	named(notebooks.Tour)
+	if v.server.Read("new.md") != "" {
 		t.Error("the file is still there")
 	}
 }

@@ -51,7 +51,8 @@ func (a *App) Route() {
 		a.placeCursor(query)
 	case shared:
 		api.JSON(a.Client, api.To(protocol.RouteLink, link), func(l protocol.Link, problem *protocol.Problem) {
-			if a.Problem = problem; problem == nil {
+			a.Problem = problem
+			if problem == nil {
 				a.showLink(l)
 			}
 		})
@@ -112,11 +113,13 @@ func (a *App) showLink(link protocol.Link) {
 	}
 	d, problem := a.newDoc(protocol.Notebook{Text: link.Text})
 	if problem == nil {
-		if d.ReadOnly, d.Link = true, link; !d.HasHeading() {
+		d.ReadOnly, d.Link = true, link
+		if !d.HasHeading() {
 			d.Title = "A shared " + link.Kind
 		}
 		for i, c := range d.Runnable() {
-			if c.Open = false; i < len(link.Cells) && link.Cells[i] != "" {
+			c.Open = false
+			if i < len(link.Cells) && link.Cells[i] != "" {
 				a.openShared(c, link.Cells[i])
 			}
 		}
@@ -132,7 +135,8 @@ func (a *App) show(d *Doc, problem *protocol.Problem) {
 			c.leave()
 		}
 	}
-	if a.Doc, a.Problem = d, problem; d == nil {
+	a.Doc, a.Problem = d, problem
+	if d == nil {
 		return
 	}
 	if d.Name != "" {
@@ -172,7 +176,8 @@ func (d *Doc) place(c *Cell, query url.Values) url.Values {
 	if c.Run != nil && !c.Recorded {
 		cursor = c.Run.Cursor
 	}
-	if cursor.Write(query); len(query) > before && len(d.Cells) > 1 {
+	cursor.Write(query)
+	if len(query) > before && len(d.Cells) > 1 {
 		query.Set("cell", strconv.Itoa(slices.Index(d.Cells, c)+1))
 	}
 	return query
@@ -201,7 +206,8 @@ func (a *App) Sync() {
 	a.syncing = true
 	visit := a.visits
 	a.host.After(syncEvery, func() {
-		if a.syncing = false; a.Doc != nil && visit == a.visits {
+		a.syncing = false
+		if a.Doc != nil && visit == a.visits {
 			a.fragment = a.wantedFragment()
 			a.host.SetFragment(a.fragment, false)
 		}

@@ -35,17 +35,20 @@ func (v *visit) result() *Cell {
 func TestOnlyAChangeOfMeaningIsStale(t *testing.T) {
 	v := serve(t, story)
 	c := v.run()
-	if v.Edit(c, "# a comment\n"+testserver.Story); c.Stale() {
+	v.Edit(c, "# a comment\n"+testserver.Story)
+	if c.Stale() {
 		t.Error("a comment makes the cell stale")
 	}
-	if v.Edit(c, testserver.Story+"\nraw: true"); !c.Stale() || c.Link() != "" {
+	v.Edit(c, testserver.Story+"\nraw: true")
+	if !c.Stale() || c.Link() != "" {
 		t.Error("another setting leaves the result current")
 	}
 	v.saved()
 	if again := v.open("#notebook=test.md"); !again.result().Stale() {
 		t.Error("after a reload, the old result passes for current")
 	}
-	if v.Undo(); c.Stale() {
+	v.Undo()
+	if c.Stale() {
 		t.Error("undo leaves the cell stale")
 	}
 }
@@ -177,7 +180,8 @@ func TestSharedNotebookOpensAtItsPlaceUntilRevoked(t *testing.T) {
 	if got := guest.result().Run.At(); got != c.Run.At() || !guest.Doc.ReadOnly || guest.Doc.Title != "A story" {
 		t.Errorf("the link opens %q at %+v", guest.Doc.Title, got)
 	}
-	if guest.Run(guest.Doc.Cells[1]); guest.Doc.Cells[1].Running() {
+	guest.Run(guest.Doc.Cells[1])
+	if guest.Doc.Cells[1].Running() {
 		t.Error("a link runs")
 	}
 	v.Revoke(v.Links[0].ID)

@@ -81,7 +81,8 @@ func TestEachFileOperationChecksTheVersion(t *testing.T) {
 	other := v.open("#notebook=test.md")
 	other.Rename("moved")
 	other.host.Until("it is renamed", func() bool { return other.Doc.Name == "moved.md" })
-	if v.refreshed(); v.Doc.Conflict == nil {
+	v.refreshed()
+	if v.Doc.Conflict == nil {
 		t.Error("a notebook that was renamed elsewhere counts as saved")
 	}
 }

@@ -61,7 +61,8 @@ func TestRetentionIsSavedExactlyWhateverTheScreen(t *testing.T) {
 			t.Fatal(err)
 		}
 		held := row["map"] == "full" || position < 4 || position >= 896+step
-		if cells++; row["value"] != map[bool]string{false: "0", true: "1"}[held] || row["heads"] != "all 4 heads" {
+		cells++
+		if row["value"] != map[bool]string{false: "0", true: "1"}[held] || row["heads"] != "all 4 heads" {
 			t.Fatalf("wrong row %v", row)
 		}
 	}

@@ -91,7 +91,8 @@ func TestLinkToOneCellGivesItsText(t *testing.T) {
 	for _, opens := range []string{"Settings", "Download"} {
 		s := showAt(t, testhost.New(t, live.host.URL, "e/"+live.only().Link()))
 		s.see("figure[summary]", "")
-		if s.click("button", opens); !strings.Contains(s.only().Source, "The code is 4711") || s.only().Stale() {
+		s.click("button", opens)
+		if !strings.Contains(s.only().Source, "The code is 4711") || s.only().Stale() {
 			t.Errorf("after %s the text is %q", opens, s.only().Source)
 		}
 	}

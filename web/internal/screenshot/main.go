@@ -21,7 +21,8 @@ func (failer) Helper()                           {}
 func (failer) Fatalf(format string, args ...any) { log.Panicf(format, args...) }
 
 func main() {
-	if log.SetFlags(0); len(os.Args) != 2 {
+	log.SetFlags(0)
+	if len(os.Args) != 2 {
 		log.Fatal("usage: screenshot FILE.png")
 	}
 	if err := shoot(os.Args[1]); err != nil {
