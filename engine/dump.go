@@ -5,6 +5,8 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
+	"kvlab/engine/internal/evict"
+	"kvlab/engine/internal/resolve"
 )
 
 // Dump asks a run for the numbers behind its steps. Each step gives them for its newest
@@ -78,7 +80,6 @@ func (j *Job) checkDump(d *Dump) error {
 }
 
 // DumpSize bounds a dump: the bytes of its numbers, and the number of its tensors.
-// Where a policy gives heads different lengths, the bytes hold on their mean.
 func (j *Job) DumpSize(d Dump) (bytes, tensors int64, err error) {
 	if err := j.checkDump(&d); err != nil {
 		return 0, 0, err
@@ -98,17 +99,31 @@ func (j *Job) DumpSize(d Dump) (bytes, tensors int64, err error) {
 	if d.wants("queries") {
 		perHead = group * config.HeadSize
 	}
-	heads := int64(len(chosen(d.Layers, config.Layers)) * len(chosen(d.Heads, config.KVHeads)))
+	layers, heads, steps := chosen(d.Layers, config.Layers), len(chosen(d.Heads, config.KVHeads)), chosen(d.Steps, j.steps)
+	everyHead := len(layers)*heads == j.model.heads()
 	for _, lane := range chosen(d.Lanes, j.shown) {
-		before, after := j.lanes[lane].Entries(j.shape)
-		for _, step := range chosen(d.Steps, j.steps) {
-			entries := max(before, after)
-			if len(j.spec.Turns) == 0 {
-				entries = min(entries, j.shape.Prompt+step)
+		for _, layer := range layers {
+			most := j.dumpedEntries(j.lanes[lane], layer, everyHead)
+			for _, step := range steps {
+				entries := most
+				if len(j.spec.Turns) == 0 {
+					entries = min(entries, j.shape.Prompt+step)
+				}
+				bytes += 4 * int64(heads) * int64(perEntry*entries+perHead)
+				tensors += int64(heads * kinds)
 			}
-			bytes += heads * 4 * int64(perEntry*entries+perHead)
-			tensors += heads * int64(kinds)
 		}
 	}
 	return bytes, tensors, nil
+}
+
+// dumpedEntries bounds what a head of a layer adds to a dump in one step. An uneven
+// allocation holds only on the mean of all heads, so a few chosen ones may have any length.
+func (j *Job) dumpedEntries(lane *evict.Plan, layer int, everyHead bool) int {
+	uneven := slices.ContainsFunc(lane.Stages, func(s *resolve.Stage) bool { return s.Method != resolve.Uniform })
+	if uneven && !everyHead {
+		return j.shape.Total
+	}
+	before, after := lane.EntriesIn(layer, j.shape)
+	return max(before, after)
 }

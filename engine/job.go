@@ -200,6 +200,12 @@ func (j *Job) resolve(env evict.Env) (err error) {
 	if err != nil {
 		return err
 	}
+	for _, lane := range j.lanes {
+		if lane.Sparse && len(lane.SparseLayers()) == 0 {
+			note := fmt.Sprintf("lane %s reads every page, as each layer of this model has a window or is one of its dense layers", lane.Label)
+			j.notes = append(slices.Clip(j.notes), note)
+		}
+	}
 	j.shown, j.full = len(j.lanes), slices.IndexFunc(j.lanes, (*evict.Plan).Reference)
 	if j.full < 0 && (j.spec.Recurrence || slices.ContainsFunc(j.lanes, j.needsFull)) {
 		hidden, err := evict.Resolve(experiment.Policy{Name: "full"}, env)

@@ -12,6 +12,7 @@ import (
 // prefixUser starts a wave's first prompt from the prefix cache, and offers it what the prefill writes.
 type prefixUser struct {
 	inattentive
+	job   *Job
 	model *Model
 	first *turn
 	kind  backend.Type
@@ -22,7 +23,7 @@ type prefixUser struct {
 // newPrefixUser puts snapshots near the end of the context and of the system prompt, and
 // at powers of two, so that their total size is linear in the length.
 func newPrefixUser(j *Job, lanes []*lane) *prefixUser {
-	u := &prefixUser{model: j.model, first: j.first, kind: cacheType(j.spec)}
+	u := &prefixUser{job: j, model: j.model, first: j.first, kind: cacheType(j.spec)}
 	context := j.first.prompt.context
 	u.snapshots = []int{slices.Index(j.first.roles, policy.User), context - cache.PrefixBlock, u.resumeLimit(lanes)}
 	for power := 8; power < bits.Len(uint(context)); power++ {
@@ -46,7 +47,9 @@ func (u *prefixUser) resumeLimit(lanes []*lane) int {
 
 // plain reports whether a branch holds just what any prefill of its tokens would write.
 func (u *prefixUser) plain(b *branch) bool {
-	return b.turn == u.first && b.decoded == 0 && b.cache.Type == u.kind && !b.lanes[0].record.affected
+	l := b.lanes[0]
+	changed := l.record.affected || u.job.holdsWindowsBack(l, b.turn)
+	return b.turn == u.first && b.decoded == 0 && b.cache.Type == u.kind && !changed
 }
 
 // resume fills a plain, empty branch with what the prefix cache has of its prompt.

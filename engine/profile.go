@@ -141,8 +141,10 @@ func (m *Model) starve(ctx context.Context, passage []int, first, end int) ([]fl
 // queryStats reads a passage on a lane that tallies its queries, and has room for all of it.
 func (m *Model) queryStats(ctx context.Context, passage []int) (stats [][]policy.QueryStats, err error) {
 	defer recoverAs(&err)
+	// No registered policy can take the name formula, as it can triattention.
+	tallying := experiment.Policy{Name: "formula"}.With("score", "mean_logit")
 	job, err := m.Prepare(experiment.Spec{
-		Tokens: passage, MaxTokens: 1, Budget: experiment.Budget{Entries: len(passage) + 1}, Policies: []experiment.Policy{{Name: "triattention"}},
+		Tokens: passage, MaxTokens: 1, Budget: experiment.Budget{Entries: len(passage) + 1}, Policies: []experiment.Policy{tallying},
 	})
 	if err != nil {
 		return nil, err

@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -108,5 +111,49 @@ func TestTheEngineOpensNoFile(t *testing.T) {
 	spec := parse(t, "{prompt: Hello, budget: 8, policies: [{name: h2o, allocation: {file: ../go.mod}}]}")
 	if _, err := load(t, "llama", Options{}).Prepare(spec); !experiment.IsInvalid(err) || !strings.Contains(err.Error(), "policy.Attach") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// Registering lasts as long as the process, so the test runs in one of its own.
+func TestAProfileOutlivesARegisteredTriattention(t *testing.T) {
+	const inChild = "KVLAB_TEST_REGISTERS"
+	if os.Getenv(inChild) == "" {
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), inChild+"=1")
+		if output, err := child.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, output)
+		}
+		return
+	}
+	m, options := load(t, "llama", Options{}), ProfileOptions{Passages: 1, Length: 128}
+	want := asJSON(t, mustProfile(t, m, options))
+	policy.Register(policy.Definition{Card: experiment.Card{Name: "triattention", When: "step"}, New: policy.Fixed(policy.Scorer{})})
+	if got := asJSON(t, mustProfile(t, m, options)); got != want {
+		t.Errorf("the profile became %.300s", got)
+	}
+}
+
+func TestASizerTakesAProfile(t *testing.T) {
+	profile := mustProfile(t, load(t, "llama", Options{}), ProfileOptions{Passages: 1, Length: 128})
+	spec := exact(t, 200, 4, 32)
+	spec.Policies = []experiment.Policy{carrying(t, "h2o:allocation={profile: p.json}", profile)}
+	if f := footprintOf(t, filepath.Join(referenceDir, "llama"), spec); f.SteadyBytes == 0 || f.SteadyBytes >= f.PeakBytes {
+		t.Errorf("%+v", f)
+	}
+}
+
+// Where heads differ, a budget in bytes also bounds their pages, and so keeps other entries.
+func TestABudgetInBytesHasItsOwnKeyWhereHeadsDiffer(t *testing.T) {
+	m, keys := load(t, "llama", Options{}), map[string]bool{}
+	for _, budget := range []string{"64", "16KiB"} {
+		job, err := m.Prepare(parse(t, "{prompt: Hello, policies: ['h2o:allocation=model'], budget: "+budget+"}"))
+		if err != nil || job.lanes[0].Budget != 64 {
+			t.Fatalf("%s is not 64 entries: %v", budget, err)
+		}
+		key, _ := job.Key()
+		keys[key] = true
+	}
+	if len(keys) != 2 {
+		t.Error("one run would be reused for the other")
 	}
 }

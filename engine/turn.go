@@ -100,11 +100,14 @@ func (s *lockstep) nextTurn() error {
 	return nil
 }
 
-// beginTurn moves a branch to a turn. Lanes that cut its prompt do so on branches of their own.
+// beginTurn moves a branch to a turn. Lanes that cut its prompt, or prepare to cut
+// a later one, do so on branches of their own.
 func (s *lockstep) beginTurn(b *branch, t *turn) error {
 	branches := []*branch{b}
 	for _, l := range slices.Clone(b.lanes) {
-		if cut := truncation(l.Plan, t.prompt); cut[0] == cut[1] || len(b.lanes) == 1 {
+		cut := truncation(l.Plan, t.prompt)
+		apart := cut[0] < cut[1] || s.job.holdsWindowsBack(l, t)
+		if !apart || len(b.lanes) == 1 {
 			continue
 		}
 		if err := s.detach(l); err != nil {

@@ -27,8 +27,8 @@ func (s *lockstep) slide(b *branch) error {
 	}
 	// The next turn may go back to rewrite the text, and need what was in the window there.
 	back := min(b.fed, b.turn.stable)
-	if truncate := b.lanes[0].Truncate; truncate > 0 && !b.turn.chat.last() {
-		back = min(back, truncate/2)
+	if l := b.lanes[0]; s.job.holdsWindowsBack(l, b.turn) {
+		back = min(back, l.Truncate/2)
 	}
 	expiring := b.cache.Expiring(back)
 	if expiring == nil {
@@ -42,6 +42,12 @@ func (s *lockstep) slide(b *branch) error {
 		l.Expired(expiring)
 	}
 	return b.cache.Expire(expiring)
+}
+
+// holdsWindowsBack reports whether a lane keeps entries that have left a window, because a
+// later turn may cut its prompt and go back to the cut. Its slots then differ from other lanes'.
+func (j *Job) holdsWindowsBack(l *lane, t *turn) bool {
+	return l.Truncate > 0 && !t.chat.last() && j.model.config.Windowed()
 }
 
 func (s *lockstep) announceExpiry(b *branch, positions [][]int32) error {

@@ -304,3 +304,29 @@ func TestFootprintsCoverLayersOfDifferentLengths(t *testing.T) {
 		}
 	}
 }
+
+// The first turn fits in truncate's budget, and the second goes back to the middle of it.
+func TestALaterCutInWindowsDependsOnNoNeighbourOrPrefix(t *testing.T) {
+	m := load(t, "families/mistral", Options{PrefixBytes: 1 << 26})
+	spec := exact(t, 0, 8, 320, "full", "truncate+h2o:h2o.budget=999", "truncate", "h2o")
+	spec.Tokens = nil
+	for _, text := range []string{sampleText()[:290], "And the code of the gate that came first?"} {
+		spec.Turns = append(spec.Turns, experiment.Message{Role: "user", Content: text})
+	}
+	all := spec.Policies
+	together := runWith(t, m, spec, RunOptions{NoPrefix: true}).Lanes
+	for _, i := range []int{2, 0, 1, 3} { // Each finds the prefixes of those before it.
+		spec.Policies = all[i : i+1]
+		sameRun(t, "alone", mustRun(t, m, spec).Lanes[0], together[i])
+	}
+}
+
+func TestQuestSaysWhenItHasNoLayerToReadSparsely(t *testing.T) {
+	got := mustRun(t, load(t, "families/mistral", Options{}), exact(t, 80, 3, 16, "quest:dense_layers=0"))
+	if lane := got.Lanes[0]; lane.FirstAffected != nil || lane.FirstExposed != nil {
+		t.Errorf("a lane that read every page counts as changed: %+v", lane)
+	}
+	if len(got.Notes) != 1 || !strings.Contains(got.Notes[0], "reads every page") {
+		t.Errorf("the notes are %q", got.Notes)
+	}
+}

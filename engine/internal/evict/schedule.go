@@ -43,13 +43,13 @@ func (l *Lane) Due(v *View) bool {
 			return true
 		}
 	}
-	return l.Narrows(v) || l.Reading.Pages > 0 && v.Event > Context
+	return l.Narrows(v) || v.Event > Context && len(l.SparseLayers()) > 0
 }
 
 // SparseAt is what a decode step reads of heads that then hold so many entries. It is
 // the zero Sparse as long as that is everything.
 func (p *Plan) SparseAt(entries int) backend.Sparse {
-	if entries <= p.Reading.Pages*backend.PageSize {
+	if entries <= p.Reading.Pages*backend.PageSize || len(p.SparseLayers()) == 0 {
 		return backend.Sparse{}
 	}
 	return p.Reading

@@ -18,7 +18,9 @@ func (s *stage) costly() bool {
 // watchedStage is the first stage that fires, or else the last that is cheap to score, or nil.
 func (l *Lane) watchedStage(v *View) (watched *stage) {
 	for _, s := range slices.Backward(l.stages) {
-		if !s.spent && (s.fires(v) || watched == nil && !s.costly() && s.sees(v)) {
+		// A rehearsal that only a watcher asked for would count in the lane's peak.
+		fires := s.fires(v) && (s.Rehearse == nil || l.mustEvict(s, v))
+		if !s.spent && (fires || watched == nil && !s.costly() && s.sees(v)) {
 			watched = s
 		}
 	}

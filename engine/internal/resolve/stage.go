@@ -97,6 +97,9 @@ func (p *Plan) addStage(d *draft, b budget) error {
 	p.PerHead = p.PerHead || s.headsMayDiffer(p.Env.Config.Layers)
 	p.Hindsight = p.Hindsight || s.Needs&policy.Future != 0
 	p.Identity = append(p.Identity, d.Card, s.Budget, identity(set.Values), s.Layers, s.Weights)
+	if s.InPages && s.Method != Uniform {
+		p.Identity = append(p.Identity, "in pages")
+	}
 	return p.prepareText(s)
 }
 
