@@ -131,7 +131,8 @@ func (r *reader) block(f fence) (lines []string, unclosed bool) {
 		if interrupted {
 			break
 		}
-		if line := r.next(); !closed {
+		line := r.next()
+		if !closed {
 			lines = append(lines, f.unindent(line))
 			continue
 		}

@@ -45,21 +45,21 @@ type Supporter interface {
 
 // Needs is the features that the model uses. It reads no tensor's Data.
 func (w *Weights) Needs() (needs Features) {
-	need := func(f Features, used bool) {
+	addIf := func(f Features, used bool) {
 		if used {
 			needs |= f
 		}
 	}
 	c := &w.Config
-	need(FeatureRotations, c.Rotations != nil || c.LongRotations != nil)
-	need(FeatureScales, c.EmbedScale != 0)
+	addIf(FeatureRotations, c.Rotations != nil || c.LongRotations != nil)
+	addIf(FeatureScales, c.EmbedScale != 0)
 	for _, b := range c.Blocks {
-		need(FeatureWindows, b.Window != 0)
-		need(FeatureScales, b.Scale != 0)
-		need(FeatureGELU, b.Activation == GELU)
+		addIf(FeatureWindows, b.Window != 0)
+		addIf(FeatureScales, b.Scale != 0)
+		addIf(FeatureGELU, b.Activation == GELU)
 	}
 	for _, l := range w.Layers {
-		need(FeatureOutNorms, l.AttnOutNorm != nil || l.FFNOutNorm != nil)
+		addIf(FeatureOutNorms, l.AttnOutNorm != nil || l.FFNOutNorm != nil)
 	}
 	return needs
 }

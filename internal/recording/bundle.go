@@ -114,7 +114,8 @@ func ReadBundle(data []byte) (*Bundle, error) {
 	if err != nil {
 		return nil, fmt.Errorf("not a kvlab bundle: it has no readable %s", indexFile)
 	}
-	if err := json.Unmarshal(text, &list); list.Version < 1 || list.Version > Version {
+	err = json.Unmarshal(text, &list)
+	if list.Version < 1 || list.Version > Version {
 		return nil, fmt.Errorf("the bundle has format %d and this kvlab reads %d; export it again", list.Version, Version)
 	} else if err != nil {
 		return nil, fmt.Errorf("the bundle is damaged: %w", err)

@@ -51,11 +51,11 @@ func (l *Lane) Decode(token int32) (backend.Segment, error) {
 
 // cover gives a head as many pages as its positions need.
 func (l *Lane) cover(h *backend.Head) error {
-	need := (len(h.Positions) + backend.PageSize - 1) / backend.PageSize
-	for ; len(h.Pages) > need; h.Pages = h.Pages[:len(h.Pages)-1] {
+	pages := (len(h.Positions) + backend.PageSize - 1) / backend.PageSize
+	for ; len(h.Pages) > pages; h.Pages = h.Pages[:len(h.Pages)-1] {
 		l.model.Free(l.Type, h.Pages[len(h.Pages)-1])
 	}
-	for len(h.Pages) < need {
+	for len(h.Pages) < pages {
 		page, err := l.model.Alloc(l.Type)
 		if err != nil {
 			return err

@@ -56,7 +56,8 @@ func (r *record) chat(it *Item, logged table.Cell) {
 		in.Messages, in.Turns = all[:n-1], all[n-1:] // it gets a reply too
 	}
 	var replies [][]string
-	if last := len(in.Messages) - 1; word(r.Turns) == "all" {
+	last := len(in.Messages) - 1
+	if word(r.Turns) == "all" {
 		// A greeting before the first user message is no reply.
 		in.Messages, in.Turns, in.AnswerTurns = all[:first], all[first:], true
 		replies = loggedReplies(in.Turns)

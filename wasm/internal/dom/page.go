@@ -62,7 +62,8 @@ func (p *Page) render() {
 	for _, job := range jobs {
 		job()
 	}
-	if pass := p.passes; p.behind {
+	pass := p.passes
+	if p.behind {
 		timeout(quietAfter, func() {
 			if pass == p.passes && p.fetching == 0 { // each answer brings another pass
 				p.quiet = true

@@ -85,7 +85,8 @@ func Styles(families []string) []Style {
 	styles, lines := make([]Style, len(families)), map[int]int{}
 	for _, first := range []bool{true, false} {
 		for i, family := range families {
-			if n := series[family]; family == "random" {
+			n := series[family]
+			if family == "random" {
 				styles[i] = Style{Series: Ink, Dash: "dotted"}
 			} else if slices.Contains(usual, family) == first {
 				styles[i] = Style{Series: n, Dash: dashes[lines[n]%len(dashes)]}

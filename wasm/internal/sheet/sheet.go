@@ -152,7 +152,8 @@ func (t *Table) SVG() string {
 			if tint := row[column].Tint; tint != nil {
 				parts = append(parts, paper.Rect(x-gap/2, i*rowHeight+1, width+gap-1, rowHeight-1, *tint))
 			}
-			if y := i*rowHeight + 15; t.Numeric(column) {
+			y := i*rowHeight + 15
+			if t.Numeric(column) {
 				parts = append(parts, paper.Label(x+width, y, "end", row[column].Text))
 			} else {
 				parts = append(parts, paper.Label(x, y, "start", row[column].Text))
