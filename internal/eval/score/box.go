@@ -67,28 +67,42 @@ func closing(text string) int {
 
 var (
 	// Boxes are parts of one answer if the text between them lists them, and concludes nothing.
-	listsBoxes    = pattern(`\b(?:and|or)\b|[,;和或、]|^(?:[\s$*-]|\\[\[\]()]|\\q?quad|\w\s*=)*$`)
-	concludesBox  = pattern(`(?i)[.!?。]\s|\b(?:so|thus|therefore|hence|then|no|not|but|answer|giv\w+|get|which|finally|rather|mean)\b|Rightarrow|implies|所以`)
-	offersAnother = pattern(`\bor\b|或`)
-	scaleAfterBox = pattern(`^(?:[ $]|\\\)|\\text\{)*(` + scaleWords + `)`)
+	listsBoxes     = pattern(`\b(?:and|or)\b|[,;和或、]|^(?:[\s$*-]|\\[\[\]()]|\\q?quad|\w\s*=)*$`)
+	concludesBox   = pattern(`(?i)[.!?。]\s|\b(?:so|thus|therefore|hence|then|no|not|but|answer|giv\w+|get|which|finally|rather|mean)\b|Rightarrow|implies|所以`)
+	offersAnother  = pattern(`\bor\b|或`)
+	scaleAfterBox  = pattern(`^(?:[ $]|\\\)|\\text\{)*(` + scaleWords + `)`)
+	factorAfterBox = pattern(`^ ?(?:\\pi\b|π|\\sqrt\{[^{}]*\})`)
+	// unitInLetters leaves out signs such as $, which mean something else in LaTeX.
+	unitInLetters = pattern(`^[a-z][a-z\d /]*$`)
 )
+
+// withWhatFollows adds to a box's content the scale, factor or unit that stands outside it.
+func withWhatFollows(content, after string) string {
+	if m := scaleAfterBox().FindStringSubmatch(after); m != nil {
+		return content + " " + m[1]
+	}
+	if _, isNumber := plainNumber(content); !isNumber {
+		return content
+	}
+	if unit, _ := (number{}).unit(after); unitInLetters().MatchString(unit) {
+		return content + ` \text{` + unit + `}`
+	}
+	return content + factorAfterBox().FindString(after)
+}
 
 // finalBoxes is the last box, with those that are listed beside it. It is "" if the
 // reply takes that back and states another answer.
 func finalBoxes(text string, cutOff bool) string {
 	const longestGap = 60
 	boxes := lastBoxes(text)
-	if len(boxes) == 0 {
+	if len(boxes) == 0 || deniedAt(text, boxes[0].start) {
 		return ""
 	}
 	after := text[boxes[0].end:]
 	if corrected, _ := statedAnswer(secondThoughts(after), cutOff); strings.ContainsAny(corrected, "0123456789") {
 		return ""
 	}
-	answer, listed := boxes[0].content, []string{boxes[0].content}
-	if m := scaleAfterBox().FindStringSubmatch(after); m != nil {
-		answer += " " + m[1]
-	}
+	answer, listed := withWhatFollows(boxes[0].content, after), []string{boxes[0].content}
 	for i, earlier := range boxes[1:] {
 		gap := text[earlier.end:boxes[i].start]
 		if len(gap) > longestGap || !listsBoxes().MatchString(gap) || concludesBox().MatchString(gap) || retraction().MatchString(gap) {

@@ -24,12 +24,13 @@ var (
 		`even|although|though|while|whereas|unless|then|therefore|thus|owing|again|after|by|from|on)\b)`)
 	partOfName = pattern(`^(?:['’+#]|[-.]\pL\pL*\.|-\pL|\s*=)`)
 	// secondLetter follows a letter that is one of several.
-	secondLetter = pattern(`^[)\]}]*(?:,?\s*(?:or(?: maybe| possibly| perhaps)?|/|或者?)\s*(?:option )?[(\[]?[A-J]\b` +
-		`|\s*(?:and|&|和|、)\s*[(\[]?[A-J]\b|,\s*[(\[]?[A-J][)\]]?\s*(?:$|[.,]|and\b|or\b))`)
+	secondLetter = pattern(`^[)\]}]*(?:,?\s*\(?(?:or(?: maybe| possibly| perhaps)?|/|或者?)\s*(?:option )?[(\[]?[A-J]\b` +
+		`|\s*(?:and|&|和|、)\s*[(\[]?[A-J]\b|[,;]\s*[(\[]?[A-J][)\]]?\s*(?:$|[.,]|and\b|or\b))`)
 	calledWrong = pattern(`(?i)^[)\]]?\s*(?:(?:is|seems|would be) (?:wrong|incorrect|not|false|out)|, (?:but|which)(?: that| this| it)? is (?:wrong|incorrect)|isn['’]t|can(?:not|['’]t)|\?|选?项?是?(?:错|不))`)
 	calledRight = pattern(`\b([A-J])[)\]]?(?: is (?:the )?(?:correct|right|best|answer)\b|\s*选?项?是?(?:正确|对的))`)
 	mention     = pattern(`(?i:option|choice|answer) [(\[]?([A-J])\b|\(([A-J])\)|(?m:^\s*[(\[]?([A-J])[.)\]]?\s*$)`)
-	rejection   = pattern(`(?i)\b(?:not|no|neither|wrong|incorrect|false|out|eliminat\w+|exclud\w+|fails?|cannot|unlikely)\b|n['’]t\b|错|不`)
+	rejection   = pattern(`(?i)\b(?:not|no|neither|wrong|incorrect|false|out|eliminat\w+|exclud\w+|fails?|cannot|unlikely|except|anything but)\b|n['’]t\b|错|不|排除`)
+	question    = pattern(`[^.!?\n。]*\?`)
 	listedNext  = pattern(`\s[(\[]?B[.):]`)
 )
 
@@ -110,10 +111,10 @@ func openingLetter(text string) (letter string, found bool) {
 	return letter, found
 }
 
-// onlyMention is the one letter that the text names without rejecting it.
+// onlyMention is the one letter that the text names without rejecting it or asking about it.
 func onlyMention(text string) string {
 	var letters []string
-	for _, sentence := range sentenceEnd().Split(text, -1) {
+	for _, sentence := range sentenceEnd().Split(question().ReplaceAllString(text, ""), -1) {
 		if rejection().MatchString(sentence) || doubt().MatchString(sentence) {
 			continue
 		}

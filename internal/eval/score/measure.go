@@ -14,8 +14,8 @@ var (
 	unitStart = pattern(`[\d})π!](\s*[¶%°¢€]|\s+\pL|\s*\p{Han}|(?:[cmk]m|kg|ml|mph)\b)`)
 	unitOnly  = pattern(`^(?:[\pL\s¶%°¢€£¥$/.*'-]|\^\{?-?\d\}?|\b[23]\b)+$`)
 	// changesValue are words that cannot be dropped as a unit can.
-	changesValue = pattern(`(?i)^\s*(?:squared|cubed)|\b(?:than|least|most|not|wrong|incorrect|half|halves|thirds?|fourths?|fifths?|` +
-		`\w+(?:enth|xth|edth|ndth|onth)s?|eighths?|ninths?|factorial|pi|plus|minus|root|sqrt|sin|cos|tan|log|ln|below|infinity)\b`)
+	changesValue = pattern(`(?i)^\s*(?:squared|cubed|[千百]\s*$)|\b(?:than|least|most|not|wrong|incorrect|half|halves|thirds?|fourths?|fifths?|` +
+		`\w+(?:enth|xth|edth|ndth|onth)s?|eighths?|ninths?|factorial|pi|plus|minus|root|sqrt|sin|cos|tan|log|ln|below|infinity|\w+illions?)\b`)
 	leadingScale     = pattern(`^[\s¶]*(` + scaleWords + `|dozens?\b)`)
 	currencySign     = pattern(`^(-?)\s*([¤€£¥])`)
 	startsWithLetter = pattern(`^\s+[a-zA-Z]\b`)

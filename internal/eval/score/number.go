@@ -142,6 +142,7 @@ var (
 		"½", " 1/2", "¼", " 1/4", "¾", " 3/4", "⅓", " 1/3", "⅔", " 2/3")
 	latexRatio       = pattern(`\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))`)
 	digitBeforeRatio = pattern(`(\d)(\\[dt]?frac)`)
+	powerOfTen       = pattern(`(\d) ?(?:[×x*]|\\times|\\cdot) ?10\^(?:\{(-?\d{1,3})\}|(-?\d{1,3})\b)`)
 	wholeAndPart     = pattern(`\b(\d{1,9}) +(\d{1,4})/(\d{1,4})\b`)
 	spacedZeros      = pattern(`\b\d{1,3}(?: \d{3})* 0\d\d(?: \d{3})*\b`)
 )
@@ -150,6 +151,7 @@ var (
 func plainDigits(text string) string {
 	text = textCommand().ReplaceAllString(latexSpacing.Replace(narrow(text)), " $1")
 	text = latexRatio().ReplaceAllString(digitBeforeRatio().ReplaceAllString(text, "$1 $2"), "$1$2/$3$4")
+	text = powerOfTen().ReplaceAllString(text, "${1}e$2$3")
 	text = spacedZeros().ReplaceAllStringFunc(text, func(digits string) string { return strings.ReplaceAll(digits, " ", "") })
 	return wholeAndPart().ReplaceAllStringFunc(text, func(mixed string) string {
 		whole, part, _ := strings.Cut(mixed, " ")
@@ -162,14 +164,18 @@ func plainDigits(text string) string {
 }
 
 var (
-	// A number between these is part of a formula, a time or a choice of two, and is not the answer alone.
-	formulaBefore = pattern(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d[:.,–-]|[A-Z]{2}-|\d\S* or |\d ?或者? ?|[±<>≤≥] ?|\}\{|frac\{|between \S+ and )$`)
-	formulaAfter  = pattern(`^(?:\^|[²³]|:\d|\.\d| ?(?:π|√|\\pi|\\sqrt)|\S* or \S?\d| ?或者? ?\d| and a half)`)
-	deniedBefore  = pattern(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*$`)
-	opensAnswer   = pattern(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)
-	goesOn        = pattern(`^[ $*]*(?:(?:,|;|and|to|[-+×*/x]|\\times|\\cdot)[ $*]*)+-?\d`)
-	decimalComma  = pattern(`((?:^|[^\d,.(\[])\d+),(\d\d?(?:[^\d,]|$))`)
-	hashHeading   = pattern(`(?i)^(?:step\b|\d+[.)] +\pL)`)
+	// A number between these is part of a formula, a time, a bound or a list, and is not the answer alone.
+	formulaBefore = pattern(`(?:[\d)]\^[{(]?|√\(?|sqrt[{(]|\d[:.,–'_-]|[A-Z]-|\}\{|frac\{|\d ?(?:[+×÷]|\\times|\\cdot) ?|\d [-−*] ` +
+		`|[±<>≤≥] ?|\b(?i:negative|minus|than) |负` +
+		`|\d\S* or |\d ?或者? ?|between \S+ and |\d,? and |\d, [-\d.]+, )$`)
+	formulaAfter = pattern(`^(?:\^|[²³]|:\d|\.\d| ?(?:π|√|\\pi|\\sqrt)|\S* or \S?\d| ?或者? ?\d| and a half|[千百](?:[^米克瓦帕焦卡分]|$))`)
+	// onlyNumbers is the start of a text that is nothing but a list or a range, as "7, 120" is.
+	onlyNumbers  = pattern(`^[\s(\[$]*(?:-?\d+(?:\.\d+)?(?:[,;]| to)? )+$`)
+	deniedBefore = pattern(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*(?:\\boxed\{)?$`)
+	opensAnswer  = pattern(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)
+	goesOn       = pattern(`^[ $*]*(?:(?:,|;|and|to|[-+×*/x]|\\times|\\cdot)[ $*]*)+-?\d`)
+	decimalComma = pattern(`((?:^|[^\d,.(\[])\d+),(\d\d?(?:[^\d,]|$))`)
+	hashHeading  = pattern(`(?i)^(?:step\b|\d+[.)] +\pL)`)
 )
 
 // finalNumber takes the last box, else the number after ####, else one that is stated
@@ -223,11 +229,20 @@ func numberStated(answer string) string {
 
 func lastNumber(text string) string {
 	for _, n := range slices.Backward(countingNumbers(text)) {
-		if !deniedBefore().MatchString(text[max(0, n.start-24):n.start]) {
-			return n.alone(text)
+		if deniedAt(text, n.start) {
+			continue
 		}
+		if onlyNumbers().MatchString(text[:n.start]) {
+			return ""
+		}
+		return n.alone(text)
 	}
 	return ""
+}
+
+// deniedAt reports whether words such as "is not" stand before an offset.
+func deniedAt(text string, offset int) bool {
+	return deniedBefore().MatchString(text[max(0, offset-32):offset])
 }
 
 // alone is the number as it is written, with its unit, or "" if it is part of something larger.

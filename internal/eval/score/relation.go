@@ -45,7 +45,9 @@ var (
 
 // valueOf is the right-hand side of "x = 2+3 = 5", or the whole of what is no relation.
 func (c *comparison) valueOf(ch chain, leftSide *regexp.Regexp) (string, bool) {
-	if !ch.isEquation() {
+	// Without their spaces, the words of "it is not x = 5" would pass for a name.
+	disowned := len(ch.signs) > 0 && (doubt().MatchString(ch.sides[0]) || tentative().MatchString(ch.sides[0]))
+	if !ch.isEquation() || disowned {
 		return "", false
 	}
 	steps := ch.sides[:len(ch.sides)-1]

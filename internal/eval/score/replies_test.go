@@ -108,7 +108,7 @@ func TestChoicesAsModelsWriteThem(t *testing.T) {
 			"The answer is A. Wait, iron rusts, so it's C.", "C. Copper\n\nA) rusts\nB) breaks", "(A) is wrong, and so is (B). That leaves (C).",
 			"答案是C", "答案：C。因为A会生锈", "正确答案为（Ｃ）", "故选C．", "我选择 C", "选项C是正确的", "答案是【C】", "A选项错误，所以答案是C", "答えはCです", "Ｃ",
 			"Answer: C\nSome say the answer is A.", "Answer: C\n\nQuestion: And glass?\nAnswer: A", "Answer - C", "正确的是C", "我认为C是对的",
-			"The answer is therefore C", "Copper conducts best.\n\nC", "The answer is option (c).",
+			"The answer is therefore C", "Copper conducts best.\n\nC", "The answer is option (c).", "Is it (A)? That leaves (C).", "<answer>C</answer> B rusts.",
 		},
 		"A": {
 			"The answer is A since glass insulates.", "Answer: A because B melts", "Answer: $A$ glass", "A. Glass", "A\nB is a metal.", "答案是A因为玻璃绝缘",
@@ -119,6 +119,7 @@ func TestChoicesAsModelsWriteThem(t *testing.T) {
 			"Option B is wrong.", "The answer is not B.", "I don't think the answer is B.", "Answer: I do not know", "The answer is a metal.",
 			"Let $A$ be the area.", "A) iron\nB) glass\nC) copper", "The answer is C++", "The answer is B12.", "Option A rusts. Option B breaks.", "答案不是A",
 			"Vitamin C is good for you.", "The answer is I'm unsure", "Neither A nor B is correct.",
+			"Could it be (B)? I am unsure.", "The answer is A (or maybe B)", "Anything but (A).", "All except option A.", "排除(A)", "Answer: B; D", "The least likely answer is B.",
 		},
 	} {
 		for _, reply := range replies {
@@ -145,6 +146,12 @@ func TestRepliesAsModelsWriteThem(t *testing.T) {
 			{"Il en reste 2,74.", "74", 0}, {"Il en reste 2,74.", "2.74", 1}, {"Take 1,2,3", "3", 0},
 			{"It is 9, not 7.", "7", 0}, {"at 3:30", "30", 0}, {"1 1/2 cups", "0.5", 0}, {"1 1/2 cups", "1.5", 1}, {"10 000", "10000", 1}, {`-\frac{1}{2}`, "-0.5", 1},
 			{`{"answer": 42, "steps": 3}`, "42", 1}, {"#### 2. Add them\nShe has 9", "9", 1}, {`\boxed{\$18}`, "18", 1}, {"She makes $18 every day.", "18", 1},
+			{"7, 120", "120", 0}, {"(3, 4)", "4", 0}, {"5 to 7", "7", 0}, {"It rose from 5 to 7.", "7", 1}, {"They are 2, 3, 5.", "5", 0}, {"They are 3 and 4.", "4", 0},
+			{"Of the 20, 5 are left.", "5", 1}, {"3 + 4", "4", 0}, {"It is 10 - 4", "4", 0}, {"It is negative 5", "5", 0}, {"more than 5", "5", 0}, {"1'234", "234", 0},
+			{"5千", "5", 0}, {"5千克", "5", 1}, {"a B-52", "52", 0}, {`1.5 \times 10^{3}`, "1500", 1}, {"1.5 x 10^-2", "1.5", 0}, {"<answer>18</answer> in 3 steps", "18", 1},
+			{"Answer:\n1. Add 3 to 4.\n2. We get 7.", "1", 0}, {"Answer:\n1. Add 3 to 4.\n2. We get 7.", "7", 1}, {"Answer: 1. It took 2 steps.", "1", 1},
+			{"Answer: Ann has 16 eggs. She eats 3, so 13 are left.", "13", 1}, {"Answer: She has 12. That took 3 steps.", "12", 1},
+			{`It is not \boxed{5}.`, "5", 0}, {`\boxed{5} cm`, "5 m", 0}, {`$\boxed{5}$ metres per second`, "5", 1}, {`\boxed{5} dollars per hour`, "5", 1},
 		},
 		"boxed": {
 			{`\boxed{x^2=4}`, "4", 0}, {`\boxed{7}`, "x+y=7", 0}, {`\boxed{y=5}`, "x=5", 0}, {`\boxed{2 3}`, "23", 0}, {`\boxed{5\text{ or more}}`, "5", 0},
@@ -158,6 +165,8 @@ func TestRepliesAsModelsWriteThem(t *testing.T) {
 			{`\boxed{(x=1)}`, "1,2", 0}, {`\boxed{1,2}`, "(x=1)", 0},
 			{"Add 2. We find that $x < 3$.", "3>x", 1}, {`Hence \(x \ge 5\) is the solution.`, "x>=5", 1}, {"Let us try $5$.", "5", 0}, {"It is not $5$.", "5", 0},
 			{"The answer is 29 or 30.", "29", 0}, {`\boxed{10^{30}\pi}`, `10^{30}\pi+1`, 0}, {`\boxed{x=10^6\pi}`, `x=10^6\pi+1`, 0}, {`\boxed{1=1}`, "2=2", 0},
+			{`It is not \boxed{5}.`, "5", 0}, {"It is not x=5", "5", 0}, {"We try $x=5$", "5", 0}, {`\boxed{5}\pi`, "5", 0}, {`\boxed{2}\sqrt{3}`, `2\sqrt3`, 1},
+			{`\boxed{5} cm`, `5\text{ m}`, 0}, {`$\boxed{5}$ square metres.`, `5\text{ m}^2`, 1}, {`\boxed{5\text{ quadrillion}}`, "5", 0}, {`\boxed{5\text{千}}`, "5", 0},
 		},
 		"contains": {{"４２", "42", 1}, {"4 million", "4", 0}, {"code 7B2", "7", 0}, {"25 m^2", "2", 0}},
 		"exact":    {{"10²", "102", 0}, {"２０１９", "2019", 1}},
@@ -215,6 +224,7 @@ func TestNothingToAgree(t *testing.T) {
 	}{
 		{"agreement", "Glad to help.", true}, {"agreement", "It is order 18271.", false}, {"agreement", `{"a": 1}`, false}, {"agreement", "订单号是18271。", false},
 		{"agreement", "About 4 million.", false}, {"agreement_tool", "It is order 18271.", true}, {"agreement_text", "Glad to help.", false}, {"exact", "Hi", false},
+		{"agreement_text", "<think>The order is", true}, {"agreement_text", "<think>Easy.</think>Yes.", false}, {"agreement_text", "", false},
 	} {
 		if got := c.spec.NothingToAgree(Target{Context: "My order 18271 is one of 4 million.", Baseline: Reply{Text: c.baseline}}); got != c.want {
 			t.Errorf("%s of %q gives %v", c.spec, c.baseline, got)

@@ -139,11 +139,13 @@ func (s Spec) Check() (err error) {
 }
 
 // NothingToAgree reports a scorer of agreement that finds nothing to hold a reply to
-// in the full cache's, so that any sound reply would agree.
+// in the full cache's: any sound reply would agree, or it ended while still thinking,
+// as any other would then agree that did the same.
 func (s Spec) NothingToAgree(t Target) bool {
 	found, _ := s.resolve()
 	const saysNothing = "\x00"
-	return found.agreement && found.judge(saysNothing, t) == 1
+	onlyThought := t.baselineText() == "" && strings.TrimSpace(t.Baseline.Text) != ""
+	return found.agreement && (onlyThought || found.judge(saysNothing, t) == 1)
 }
 
 // Agreement reports whether the scorer compares with the full cache's reply. Such

@@ -47,7 +47,7 @@ var (
 	answerCue = pattern(answerWords)
 	// clauseBreak and doubt find a cue that claims nothing, as in "if the answer is 5".
 	clauseBreak = pattern(`(?i)[.,;:!?\n。]|\b(?:so|thus|therefore|hence|but|then|and)\b`)
-	doubt       = pattern(`(?i)\b(?:if|whether|unless|not|never|cannot|wrong|incorrect|tempting|suppose|assum\w+|might|may|doubt)\b|n['’]t\b|如果|假设|错误|不`)
+	doubt       = pattern(`(?i)\b(?:if|whether|unless|not|never|cannot|wrong|incorrect|tempting|suppose|assum\w+|might|may|doubt|least likely)\b|n['’]t\b|如果|假设|错误|不`)
 	hearsay     = pattern(`(?i)\b(?:some|others|many|people|students|one could)\b.*\b(?:say|think|claim|argue|believe)\b|有人`)
 	retraction  = pattern(`(?i)\b(?:wait|actually|correction|oops|sorry|on second thoughts?|a mistake|(?:that|this|which)(?: is|['’]s) (?:wrong|incorrect|not right))\b|不对|等等`)
 	sentenceEnd = pattern(`[.?][*"]*\s|\n|。|</|"\s*(?:\}|,\s*")`)
@@ -71,7 +71,8 @@ func claims(cue *regexp.Regexp, text string) []string {
 	var rests []string
 	for _, m := range slices.Backward(cue.FindAllStringIndex(text, -1)) {
 		clause := clauseBefore(text, m[0])
-		if !doubt().MatchString(clause) && !hearsay().MatchString(clause) {
+		closesTag := strings.HasSuffix(clause, "</")
+		if !closesTag && !doubt().MatchString(clause) && !hearsay().MatchString(clause) {
 			rests = append(rests, strings.TrimLeft(text[m[1]:], " \t\r\n*_:"))
 		}
 		if len(rests) == mostClaims {
@@ -94,11 +95,25 @@ func statedAnswer(text string, cutOff bool) (answer, after string) {
 		}
 		answer = rest[:indexOr(reasonGiven(), rest[:end], end)]
 		answer = strings.Trim(strings.ReplaceAll(answer, "**", ""), " \t\r.\"`")
-		if answer != "" {
+		if answer != "" && !opensWorking(text, rest, end) {
 			return answer, rest[end:]
 		}
 	}
 	return "", ""
+}
+
+var (
+	numberedSteps = pattern(`^1[.)] [^\n]+\n(?s:.*\n)?\s*2[.)] `)
+	openingLabel  = pattern(`(?i)^[\s#*]*answer\**:[\s*]*$`)
+	opensInWords  = pattern(`^\pL+,? \pL+,? `)
+	worksOn       = pattern(`(?i)=|\b(?:so|thus|therefore|hence)\b`)
+)
+
+// opensWorking reports whether a cue only heads the working, as in "Answer: Ann has 16
+// eggs. She eats 3, so 13 are left." The text after the cue is rest, whose first sentence runs to end.
+func opensWorking(text, rest string, end int) bool {
+	headsReply := openingLabel().MatchString(text[:len(text)-len(rest)])
+	return numberedSteps().MatchString(rest) || headsReply && opensInWords().MatchString(rest) && worksOn().MatchString(rest[end:])
 }
 
 var (
