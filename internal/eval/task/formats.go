@@ -73,12 +73,8 @@ func ownFormat(r *record, it *Item) {
 		r.chat(it, logged)
 	} else {
 		answers, after := r.answers(r.part("answer")), ""
-		if cell := r.part("choices"); !cell.Empty() {
-			options, ok := cell.List()
-			if !ok {
-				r.failf(`choices must be a JSON list, such as ["red", "green"]`)
-			}
-			after, answers = r.choices(texts(options), answers)
+		if options := r.options(answers); len(options) > 0 {
+			after, answers = r.choices(options, answers)
 			after, it.Scorer = after+"\nAnswer with the letter of the right choice.", "choice"
 		}
 		r.ask(it, after)

@@ -95,6 +95,11 @@ func TestOtherFilesOfTheSameKinds(t *testing.T) {
 		{"mixed conversations", "columns: {group: Ticket}, tags: [team]", "Ticket;Turn;Speaker;Text;Team\n7;10;user;third;\n8;1;user;other;b\n7;2;Bot;second;\n7;1;Human;first;a\n",
 			[]string{`"group":"8"`, `"content":"first"},{"role":"assistant","content":"second"},{"role":"user","content":"third"}]`, `"team":"a"`}},
 		{"requests of one conversation", "", "conversation_id,prompt\nc,a\nc,b\n,d\n", []string{`"group":"c","input":{"prompt":"a"`, `"group":"c","input":{"prompt":"b"`}},
+		{"other names of a conversation", "", `{"conversationId": "a", "prompt": "1"}` + "\n" + `{"conversation_id": null, "session_id": "b", "prompt": "2"}` + "\n" +
+			`{"metadata": {"thread_id": "c"}, "prompt": "3"}`, []string{`"group":"a"`, `"group":"b"`, `"group":"c"`}},
+		{"a column for each choice", "", "question,A,B,C,answer\nWhich?,iron,glass,wood,B\n", []string{`Which?\n(A) iron\n(B) glass\n(C) wood`, `"scorer":"choice"`}},
+		{"letters that are no choices", "", "question,a,b,answer\nAdd 1 and 2.,1,2,3\n", []string{`"prompt":"Add 1 and 2."`, `"scorer":"contains"`}},
+		{"an empty choice", "", `{"question": "Which?", "choices": ["iron", null, "glass", "wood", ""], "answer": 2}`, []string{`(C) glass\n(D) wood\nAnswer`, `[["C"]]`}},
 		{"repeats", "", "id,prompt\n1,a\n1,a\n1,a\n2,a\n", []string{`"id":"1"`, `"id":"1#2"`, `"id":"1#3"`, `"id":"2"`}},
 		{"stop", `stop: "\n\nQ:"`, "prompt\na\n", []string{`"stop":["\n\nQ:"]`}},
 		{"a hidden question", "question: hidden", loggedChat, []string{`"content":"Hello"}],"question":"2+2?"`, `"question":"hidden"`}},

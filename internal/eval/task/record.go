@@ -17,7 +17,7 @@ import (
 // task says otherwise.
 var partColumns = map[string][]string{
 	"id":       {"id", "_id", "item", "item_id", "question_id", "unique_id"},
-	"group":    {"conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "metadata.conversation_id", "conversation.id"},
+	"group":    groupColumns(),
 	"system":   {"system", "system_prompt", "instructions"},
 	"prompt":   {"prompt"},
 	"context":  {"context", "document", "passage"},
@@ -28,6 +28,16 @@ var partColumns = map[string][]string{
 	"tools":    {"tools", "functions"},
 	"prefix":   {"prefix", "answer_prefix"},
 	"answer":   {"answer", "answers", "reference", "references", "expected", "target", "ideal"},
+}
+
+// groupColumns are the names of a conversation's id, also as conversationId and inside metadata.
+func groupColumns() (columns []string) {
+	for _, form := range []string{"%s_id", "%sid", "metadata.%s_id", "metadata.%sid"} {
+		for _, name := range []string{"conversation", "session", "thread", "chat", "dialogue", "dialog", "conv"} {
+			columns = append(columns, fmt.Sprintf(form, name))
+		}
+	}
+	return append(columns, "conversation.id")
 }
 
 var placeholder = regexp.MustCompile(`\{\{\s*([^{}]+?)\s*\}\}`)
@@ -153,9 +163,22 @@ func texts(cells []table.Cell) []string {
 	return all
 }
 
+// group passes over a usual column that is empty, as a log may fill only one of several.
+func (r *record) group() table.Cell {
+	if r.given("group") {
+		return r.part("group")
+	}
+	for _, column := range partColumns["group"] {
+		if cell, _ := r.get(column); !cell.Empty() && !r.claimed(column) {
+			return cell
+		}
+	}
+	return table.Cell{}
+}
+
 func (r *record) item(fill format) Item {
 	// The clones keep an item from holding its whole row in memory.
-	it := Item{ID: strings.Clone(r.part("id").Key()), Group: strings.Clone(r.part("group").Key())}
+	it := Item{ID: strings.Clone(r.part("id").Key()), Group: strings.Clone(r.group().Key())}
 	fill(r, &it)
 	it.Input.Stop = r.requestStop()
 	if r.Raw != nil {
@@ -225,6 +248,47 @@ func (r *record) decimalPoint(answer string) string {
 		return ungrouped.Replace(answer)
 	}
 	return answer
+}
+
+// options are the row's choices: a list, or a column for each, as A, B and C or option_a and option_b.
+func (r *record) options(answers []string) []string {
+	list := r.part("choices")
+	cells, isList := list.List()
+	switch {
+	case !list.Empty() && !isList:
+		r.failf(`choices must be a JSON list, such as ["red", "green"]`)
+	case list.Empty() && len(r.Template) == 0 && !r.given("choices") && len(answers) > 0 && isLetter.MatchString(answers[0]):
+		cells = r.letteredCells()
+	}
+	// An empty choice keeps its place, or the letters of those after it would move.
+	for len(cells) > 0 && cells[len(cells)-1].Empty() {
+		cells = cells[:len(cells)-1]
+	}
+	var options []string
+	for _, cell := range cells {
+		options = append(options, cell.Text)
+	}
+	return options
+}
+
+var isLetter = regexp.MustCompile(`^\(?[A-Ja-j][).]?$`)
+
+// letteredCells are those of two or more columns that are named by the first letters.
+func (r *record) letteredCells() []table.Cell {
+	for _, prefix := range []string{"", "option_", "choice_", "option", "choice"} {
+		var cells []table.Cell
+		for letter := 'a'; letter <= 'j'; letter++ {
+			column := prefix + string(letter)
+			if !slices.Contains(r.row.Columns, column) || r.claimed(column) {
+				break
+			}
+			cells = append(cells, r.column(column))
+		}
+		if len(cells) > 1 {
+			return cells
+		}
+	}
+	return nil
 }
 
 // choices letters the options below the question, and turns each answer into its letter.
