@@ -174,6 +174,19 @@ func TestRepeatsAndChainsOfThemAreOneTrial(t *testing.T) {
 	}
 }
 
+func TestOneRequestPutInSeveralWaysIsOneTrial(t *testing.T) {
+	f := newFixture(t)
+	f.write("items.jsonl", `{"context": "The code is 7.", "question": "Which?"}
+{"prompt": "The code is 7. Which?\n"}
+{"messages": [{"role": "user", "content": "The code is 7. Which?"}]}
+{"prompt": "The code is 8. Which?"}`)
+	s := f.open("tasks: [items.jsonl, {file: items.jsonl, name: seen, question: seen}, " +
+		"{kind: needle, items: 3, length: 200}, {kind: needle, items: 3, length: 200, name: shown, question: seen}]")
+	if c := s.trialCounts; c.Tuning+c.Calibration+c.Test != 2+3 || s.total != 14 {
+		t.Errorf("%d items are the trials %+v, want 5", s.total, c)
+	}
+}
+
 func TestTuningItemsCertifyNothingInEitherCommand(t *testing.T) {
 	f := newFixture(t)
 	f.items(100, "yes")

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"iter"
 	"slices"
+	"strings"
 
 	"kvlab/engine/experiment"
 	"kvlab/engine/study/report"
@@ -25,8 +26,14 @@ type item struct {
 	id    string
 	trial *trial
 	split string
-	// fingerprint is of the input alone.
-	fingerprint uint64
+	// fingerprint is of the input alone. wording is of its text alone, and ties repeats into a trial.
+	fingerprint, wording uint64
+}
+
+// wordingOf is the same for one request however it is put: as a prompt or a chat, with
+// its question seen or hidden, and with any white space.
+func wordingOf(it task.Item) uint64 {
+	return hash64(strings.Join(strings.Fields(it.Text()), ""), it.Input.Reply)
 }
 
 // hash64 is uniform, and the same on every machine and in every version.
@@ -72,7 +79,7 @@ func (s *Study) read(note func(string)) iter.Seq2[*item, error] {
 				it.Input.Reply = cmp.Or(it.Input.Reply, s.spec.Reply)
 				input := it.Input
 				input.MaxTokens, input.Stop = 0, nil
-				if !yield(&item{Item: it, source: t, id: t.Name + "/" + it.ID, fingerprint: hash64(input)}, nil) {
+				if !yield(&item{Item: it, source: t, id: t.Name + "/" + it.ID, fingerprint: hash64(input), wording: wordingOf(it)}, nil) {
 					return
 				}
 			}
@@ -95,7 +102,7 @@ func (s *Study) items() iter.Seq2[*item, error] {
 }
 
 func (s *Study) place(it *item) error {
-	it.trial = s.trials.find(it.fingerprint)
+	it.trial = s.trials.find(it.wording)
 	if it.trial == nil {
 		return experiment.Invalidf("the file of %s changed while the study ran; run it again, which keeps what is saved", it.id)
 	}

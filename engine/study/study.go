@@ -139,7 +139,7 @@ func (s *Study) survey(ctx context.Context) ([]byte, error) {
 		if t.File != "" {
 			files.Write([]byte(it.id + it.Digest() + it.Group))
 		}
-		seen = append(seen, surveyed{it.fingerprint, t, it.Input.MaxTokens, s.spec.experiment(it.Input).Stop})
+		seen = append(seen, surveyed{it.wording, t, it.Input.MaxTokens, s.spec.experiment(it.Input).Stop})
 	}
 	s.trials.finish()
 	if note := s.trials.note(); note != "" {
@@ -154,15 +154,15 @@ func (s *Study) survey(ctx context.Context) ([]byte, error) {
 
 // surveyed is what survey keeps of an item until its split is known.
 type surveyed struct {
-	fingerprint uint64
-	source      *source
-	maxTokens   int
-	stop        []string
+	wording   uint64
+	source    *source
+	maxTokens int
+	stop      []string
 }
 
 func (s *Study) count(items []surveyed) {
 	for _, it := range items {
-		if trial := s.trials.find(it.fingerprint); trial.runs {
+		if trial := s.trials.find(it.wording); trial.runs {
 			countSplit(&s.counts, trial.split)
 			s.total++
 			it.source.items++

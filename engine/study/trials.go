@@ -41,7 +41,7 @@ func (t *trials) root(i int32) int32 {
 }
 
 func (t *trials) add(it *item, spec Spec) {
-	sameInput, repeated := t.byInput[it.fingerprint]
+	sameInput, repeated := t.byInput[it.wording]
 	sameGroup, grouped := t.byGroup[it.Group]
 	var index int32
 	switch {
@@ -68,7 +68,7 @@ func (t *trials) add(it *item, spec Spec) {
 		t.bridge = cmp.Or(t.bridge, it.id)
 	}
 	t.all[index].items++
-	t.byInput[it.fingerprint] = index
+	t.byInput[it.wording] = index
 	if it.Group != "" {
 		t.byGroup[it.Group] = index
 	}
@@ -98,8 +98,8 @@ func (t *trials) finish() {
 }
 
 // find returns nil for an input that add never saw.
-func (t *trials) find(fingerprint uint64) *trial {
-	if index, known := t.byInput[fingerprint]; known {
+func (t *trials) find(wording uint64) *trial {
+	if index, known := t.byInput[wording]; known {
 		return &t.all[index]
 	}
 	return nil
