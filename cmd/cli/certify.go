@@ -49,7 +49,8 @@ the arm full. Each other arm is a ladder, tested from its highest retention down
 Items with one group or conversation_id are one trial. Fix the limits before you
 look at the scores.
 
-On a study's results.csv it reaches the study's verdict and writes its certificate.
+On a study's results.csv it takes the study's limits, unless flags give others, and
+so reaches the study's verdict and writes its certificate.
 Other files do not say what ran, so --out needs --model and --policy for them.`,
 		Example: `  kvlab certify results.csv
   kvlab certify results.jsonl --risk 0.1 --json
@@ -85,6 +86,7 @@ func (o certifyOptions) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
+	o.limits = o.limitsFor(cmd, scores)
 	result, err := scores.Calibrate(o.limits)
 	if err != nil {
 		return err
@@ -112,6 +114,21 @@ func (o certifyOptions) run(cmd *cobra.Command, path string) error {
 		return fmt.Errorf("nothing is certified: %w", errGateMissed)
 	}
 	return err
+}
+
+// limitsFor takes each limit that no flag gives from the study that wrote the scores, if one did.
+func (o certifyOptions) limitsFor(cmd *cobra.Command, scores *certify.Scores) certify.Limits {
+	limits := scores.StudyLimits(o.limits)
+	if cmd.Flags().Changed("risk") {
+		limits.Risk = o.limits.Risk
+	}
+	if cmd.Flags().Changed("confidence") {
+		limits.Confidence = o.limits.Confidence
+	}
+	if cmd.Flags().Changed("tolerance") {
+		limits.Tolerance = o.limits.Tolerance
+	}
+	return limits
 }
 
 func readScores(cmd *cobra.Command, path string) (*certify.Scores, error) {

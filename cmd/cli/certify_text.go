@@ -48,7 +48,7 @@ func (r certifyReport) candidateTable() string {
 		if c.Objection != "" {
 			verdict += ", but " + oneLine(c.Objection)
 		}
-		rows = append(rows, fmt.Sprintf("%s\t%g\t%d\t%.1f%%\t%.1f%%\t%.3g\t%s\n",
+		rows = append(rows, fmt.Sprintf("%s\t%.4g\t%d\t%.1f%%\t%.1f%%\t%.3g\t%s\n",
 			oneLine(c.Arm), c.Retention, c.Harms, 100*c.Risk, 100*c.RiskBound, c.PValue, verdict))
 	}
 	var b strings.Builder
@@ -62,7 +62,7 @@ func describeChoice(c certify.Choice, test *certify.Observed) string {
 	if c.IsFull() {
 		return "nothing; keep the full cache"
 	}
-	text := fmt.Sprintf("%s at retention %g", oneLine(c.Arm), c.Retention)
+	text := fmt.Sprintf("%s at retention %.4g", oneLine(c.Arm), c.Retention)
 	if test != nil {
 		text += fmt.Sprintf(", which harms %d of %d test items", test.Harms, test.Items)
 	}

@@ -82,6 +82,20 @@ func TestBothCommandsCertifyTheBudgetThatRan(t *testing.T) {
 	wantIn(t, stderr, "no whole report")
 }
 
+func TestCertifyTakesTheLimitsOfTheStudy(t *testing.T) {
+	path, out := gateStudy(t, 30, "policies: [streaming]\nbudgets: [64]\nmax_tokens: 4\nimprove_by: 0\nlimits: {risk: 0.4, confidence: 0.8, tolerance: 0.3}")
+	studyCLI(t, 0, "study", path, "--out", out)
+	results, again := filepath.Join(out, "results.csv"), filepath.Join(out, "again.json")
+	studyCLI(t, 0, "certify", results, "--out", again)
+	first, _ := os.ReadFile(filepath.Join(out, "certificate.json"))
+	second, _ := os.ReadFile(again)
+	if !bytes.Equal(first, bytes.TrimSpace(second)) {
+		t.Errorf("the study wrote\n%s\nand certify\n%s", first, second)
+	}
+	stdout, _ := studyCLI(t, 0, "certify", results, "--risk", "0.05")
+	wantIn(t, stdout, "more than 0.3", "at most 5% of items harmed, with 80% confidence", "exploratory")
+}
+
 func TestAnswersThatCouldNotChangeShipNothing(t *testing.T) {
 	path, out := gateStudy(t, 200, "policies: [knorm]\nbudgets: [1]\nmax_tokens: 1")
 	stdout, _ := studyCLI(t, exitGateMissed, "study", path, "--out", out, "--check")

@@ -28,7 +28,7 @@ func (s *Scores) disagreement(rung *rungScores, l Limits) *Disagreement {
 		return nil
 	}
 	return &Disagreement{
-		Items: seen.Items, Disagreed: seen.Harms, Tolerance: s.studyLimits(l).Tolerance,
+		Items: seen.Items, Disagreed: seen.Harms, Tolerance: s.StudyLimits(l).Tolerance,
 		Confidence: l.Confidence, UpperLimit: stats.ClopperPearson(seen.Harms, seen.Items, 1-l.Confidence),
 	}
 }

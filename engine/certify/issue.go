@@ -32,7 +32,7 @@ func (s *Scores) Certificate(r *Result, model string, policy experiment.Policy) 
 	c := NewCertificate(r, setup.Model, policy, setup.DataDigest)
 	c.ModelDigest, c.Study, c.Tasks = setup.ModelDigest, setup.Study, setup.Tasks
 	c.Settings, c.OtherSettings = setup.Settings, setup.OtherSettings
-	c.Exploratory = setup.Exploratory || s.studyLimits(r.Limits) != r.Limits
+	c.Exploratory = setup.Exploratory || s.StudyLimits(r.Limits) != r.Limits
 	if r.Certified.IsFull() {
 		return c, nil
 	}

@@ -167,7 +167,7 @@ func (s *Scores) Caveats(l Limits) (caveats []string) {
 		caveats = append(caveats, "These results do not say which items could show harm, or which belong together, so each counts. "+
 			"Run their study again, which computes nothing new, for results that do.")
 	}
-	if fixed := s.studyLimits(l); fixed != l {
+	if fixed := s.StudyLimits(l); fixed != l {
 		caveats = append(caveats, fmt.Sprintf("The study fixed other limits, so this verdict is exploratory. "+
 			"For the study's own, give --risk %g --confidence %g --tolerance %g.", fixed.Risk, fixed.Confidence, fixed.Tolerance))
 	} else if s.setup != nil && s.setup.Exploratory {
@@ -176,8 +176,8 @@ func (s *Scores) Caveats(l Limits) (caveats []string) {
 	return caveats
 }
 
-// studyLimits are those that the file's study fixed, or else the given ones.
-func (s *Scores) studyLimits(otherwise Limits) Limits {
+// StudyLimits are those that the file's study fixed, or else the given ones.
+func (s *Scores) StudyLimits(otherwise Limits) Limits {
 	if s.setup == nil {
 		return otherwise
 	}
