@@ -17,14 +17,25 @@ import (
 // others are negative or large, to tell x from |x|, and are passed over where it has none.
 const safePoints = 3
 
-var pointScales = []int64{1, 1, 2, -1, -1, 37, -37}
+var pointScales = []int64{1, 1, 2, -1, -1, 37, -37, 1_000_003, -1_000_003}
+
+// From this point on, rounding would part equal formulas, so only exact values are compared.
+const firstFarPoint = 7
+
+// comparableAt reports whether the values that two formulas have at a point say anything.
+func comparableAt(point int, x, y value) bool {
+	if point >= firstFarPoint {
+		return x.exact != nil && y.exact != nil
+	}
+	return point < safePoints || x.defined() && y.defined()
+}
 
 // sameValue holds for 2√2 and √8, and for (x+1)^2 and x^2+2x+1.
 func sameValue(a, b string) bool {
 	for point := range pointScales {
 		x, xVaries := evaluate(a, point)
 		y, yVaries := evaluate(b, point)
-		if point >= safePoints && (!x.defined() || !y.defined()) {
+		if !comparableAt(point, x, y) {
 			continue
 		}
 		if !x.equals(y) {
@@ -50,7 +61,7 @@ func proportion(a, b string) int {
 			return 0
 		case point == 0:
 			first = ratio
-		case point >= safePoints && !ratio.defined():
+		case !comparableAt(point, ratio, first):
 		case !ratio.equals(first):
 			return 0
 		}

@@ -165,7 +165,7 @@ func TestRepliesAsModelsWriteThem(t *testing.T) {
 			{`\boxed{(x=1)}`, "1,2", 0}, {`\boxed{1,2}`, "(x=1)", 0},
 			{"Add 2. We find that $x < 3$.", "3>x", 1}, {`Hence \(x \ge 5\) is the solution.`, "x>=5", 1}, {"Let us try $5$.", "5", 0}, {"It is not $5$.", "5", 0},
 			{"The answer is 29 or 30.", "29", 0}, {`\boxed{10^{30}\pi}`, `10^{30}\pi+1`, 0}, {`\boxed{x=10^6\pi}`, `x=10^6\pi+1`, 0}, {`\boxed{1=1}`, "2=2", 0},
-			{`It is not \boxed{5}.`, "5", 0}, {"It is not x=5", "5", 0}, {"We try $x=5$", "5", 0}, {`\boxed{5}\pi`, "5", 0}, {`\boxed{2}\sqrt{3}`, `2\sqrt3`, 1},
+			{`\boxed{|x-1000|}`, "1000-x", 0}, {`It is not \boxed{5}.`, "5", 0}, {"It is not x=5", "5", 0}, {"We try $x=5$", "5", 0}, {`\boxed{5}\pi`, "5", 0}, {`\boxed{2}\sqrt{3}`, `2\sqrt3`, 1},
 			{`\boxed{5} cm`, `5\text{ m}`, 0}, {`$\boxed{5}$ square metres.`, `5\text{ m}^2`, 1}, {`\boxed{5\text{ quadrillion}}`, "5", 0}, {`\boxed{5\text{千}}`, "5", 0},
 		},
 		"contains": {{"４２", "42", 1}, {"4 million", "4", 0}, {"code 7B2", "7", 0}, {"25 m^2", "2", 0}},
