@@ -187,6 +187,26 @@ func TestOneRequestPutInSeveralWaysIsOneTrial(t *testing.T) {
 	}
 }
 
+func TestRowsThatContinueAChatAreOneTrial(t *testing.T) {
+	f := newFixture(t)
+	var log strings.Builder
+	for chat := range 4 {
+		messages := fmt.Sprintf(`{"role": "user", "content": "Order %d is late."}`, chat)
+		for range 3 {
+			fmt.Fprintf(&log, `{"messages": [%s]}`+"\n", messages)
+			messages += `, {"role": "assistant", "content": "Sorry."}, {"role": "user", "content": "And now?"}`
+		}
+	}
+	f.write("items.jsonl", log.String())
+	for _, question := range []string{"seen", "hidden"} {
+		s := f.open("tasks: [{file: items.jsonl, question: " + question + "}]")
+		if c := s.trialCounts; c.Tuning+c.Calibration+c.Test != 4 {
+			t.Errorf("with the question %s, %d items are the trials %+v, want 4", question, s.total, c)
+		}
+		contains(t, strings.Join(s.notes, "\n"), "The chat of 8 items continues an earlier one")
+	}
+}
+
 func TestTuningItemsCertifyNothingInEitherCommand(t *testing.T) {
 	f := newFixture(t)
 	f.items(100, "yes")

@@ -142,9 +142,7 @@ func (s *Study) survey(ctx context.Context) ([]byte, error) {
 		seen = append(seen, surveyed{it.wording, t, it.Input.MaxTokens, s.spec.experiment(it.Input).Stop})
 	}
 	s.trials.finish()
-	if note := s.trials.note(); note != "" {
-		s.notes = append(s.notes, note)
-	}
+	s.notes = append(s.notes, s.trials.notes()...)
 	s.count(seen)
 	if s.total == 0 {
 		return nil, experiment.Invalidf("no item falls in the splits %s; add items, or give those splits a larger share", strings.Join(s.spec.Only, " and "))

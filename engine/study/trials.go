@@ -28,6 +28,8 @@ type trials struct {
 	// repeats counts the items whose input came before. bridge is the first of them that joined two groups.
 	repeats int
 	bridge  string
+	// continued counts the items with no group that continue an earlier one's chat.
+	continued int
 }
 
 func newTrials() *trials { return &trials{byInput: map[uint64]int32{}, byGroup: map[string]int32{}} }
@@ -42,7 +44,7 @@ func (t *trials) root(i int32) int32 {
 
 func (t *trials) add(it *item, spec Spec) {
 	sameInput, repeated := t.byInput[it.wording]
-	sameGroup, grouped := t.byGroup[it.Group]
+	sameGroup, grouped := t.conversationOf(it)
 	var index int32
 	switch {
 	case repeated && grouped:
@@ -72,6 +74,21 @@ func (t *trials) add(it *item, spec Spec) {
 	if it.Group != "" {
 		t.byGroup[it.Group] = index
 	}
+}
+
+// conversationOf finds the trial of an item's group. A chat with no group belongs with
+// the earlier row that it continues.
+func (t *trials) conversationOf(it *item) (index int32, found bool) {
+	earlier, hasReply := it.Earlier()
+	if it.Group != "" || !hasReply {
+		index, found = t.byGroup[it.Group]
+		return index, found
+	}
+	index, found = t.byInput[wordingOf(earlier)]
+	if found {
+		t.continued++
+	}
+	return index, found
 }
 
 // join makes the later of two trials part of the earlier, which it returns.
@@ -105,14 +122,17 @@ func (t *trials) find(wording uint64) *trial {
 	return nil
 }
 
-// note tells of repeated inputs, and is empty without any.
-func (t *trials) note() string {
+// notes tell of the ties that no column stated.
+func (t *trials) notes() (notes []string) {
+	if t.continued > 0 {
+		notes = append(notes, fmt.Sprintf("The chat of %s continues an earlier one, and is one trial with it", words.Plural(t.continued, "item")))
+	}
 	if t.repeats == 0 {
-		return ""
+		return notes
 	}
 	note := fmt.Sprintf("The input of %s came before, in the same task or another; repeats of an input are one trial", words.Plural(t.repeats, "item"))
 	if t.bridge != "" {
 		note += fmt.Sprintf(". So are conversations that share one, as that of %s does; if it is only a common opening, remove those rows", t.bridge)
 	}
-	return note
+	return append(notes, note)
 }

@@ -310,26 +310,12 @@ func (r *fileReader) identify(it *Item, line int) error {
 	if r.inputs[input] > 1 {
 		r.remark(line, "rows that repeat the input of another are read, but add no evidence")
 	}
-	if it.Group == "" && r.continuesAnother(it.Input) {
-		r.remark(line, "rows that continue the chat of an earlier row count as evidence of their own, unless conversation_id or columns: {group: NAME} joins them")
-	}
 	return nil
 }
 
 func inputDigest(input experiment.Spec) string {
 	input.MaxTokens = 0
 	return digest(input)
-}
-
-// continuesAnother reports whether the chat, less its last exchange, was an earlier row's.
-func (r *fileReader) continuesAnother(input experiment.Spec) bool {
-	for i, m := range slices.Backward(input.Messages) {
-		if m.Role == roleAssistant {
-			input.Messages = input.Messages[:i]
-			return r.inputs[hashOf(inputDigest(input))] > 0
-		}
-	}
-	return false
 }
 
 // truncate keeps equal halves from both ends, as LongBench does.

@@ -134,6 +134,17 @@ func (it Item) NothingToAgree(baseline []score.Reply) bool {
 	})
 }
 
+// Earlier is the request that got the last reply of the item's chat, if the chat has one.
+func (it Item) Earlier() (earlier Item, found bool) {
+	for i, m := range slices.Backward(it.Input.Messages) {
+		if m.Role == roleAssistant {
+			it.Input.Messages, it.Input.Question, it.Input.Turns = it.Input.Messages[:i], "", nil
+			return it, true
+		}
+	}
+	return it, false
+}
+
 // Text joins all the text of the input. The chat template adds its own to that.
 func (it Item) Text() string {
 	in := it.Input

@@ -113,7 +113,6 @@ func TestWhatIsIgnoredIsNoted(t *testing.T) {
 	for _, c := range [][3]string{
 		{"", "prompt,gold\na,1\n", "no answer was found, and these columns are not used: gold"},
 		{"question: hidden", "prompt\na\n", "cannot be hidden"},
-		{"", `{"messages": ["Hi"]}` + "\n" + loggedChat, "continue the chat of an earlier row"},
 	} {
 		if _, notes := readNoting(t, "{file: data, "+c[0]+"}", withFile(t, c[1])); !strings.Contains(notes, c[2]) {
 			t.Errorf("%q gives the notes %q, want %q", c[1], notes, c[2])
