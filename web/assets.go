@@ -27,7 +27,9 @@ var contentTypes = map[string]string{
 type asset struct {
 	data    []byte
 	gzipped bool
-	tag     string
+	// brotli, if there is one, is a smaller copy. Browsers take it over HTTPS and from their own machine.
+	brotli []byte
+	tag    string
 }
 
 // Assets serves the files that the page loads from assets/ under the server's root.
@@ -57,6 +59,7 @@ func load(name string) (a asset, err error) {
 			break
 		}
 	}
+	a.brotli, _ = embedded.ReadFile("dist/" + name + ".br")
 	return a, err
 }
 
@@ -73,10 +76,14 @@ func (a asset) plain() ([]byte, error) {
 
 func (a asset) serve(w http.ResponseWriter, r *http.Request, name string) {
 	h := w.Header()
-	if a.gzipped && strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+	switch accepted := r.Header.Get("Accept-Encoding"); {
+	case a.brotli != nil && strings.Contains(accepted, "br"):
+		h.Set("Content-Encoding", "br")
+		a.data, a.tag = a.brotli, a.tag+"-br"
+	case a.gzipped && strings.Contains(accepted, "gzip"):
 		h.Set("Content-Encoding", "gzip")
 		a.tag += "-gzip"
-	} else {
+	default:
 		var err error
 		if a.data, err = a.plain(); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)

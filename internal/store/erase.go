@@ -140,7 +140,7 @@ func (s *Store) shrink() error {
 		}
 		_, err = s.writer.Exec(fmt.Sprintf("PRAGMA incremental_vacuum(%d)", min(pages, int64(free))))
 		if code(err) == codes.SQLITE_FULL {
-			return nil // later writes use the free pages
+			return errors.New("it is deleted, but the disk is too full to overwrite its text, which stays in the database's file until the next deletion")
 		}
 		if err != nil {
 			return err

@@ -89,6 +89,7 @@ func TestARefusalNamesItsParameter(t *testing.T) {
 		{"suffix", plain + `"suffix": "end"`},
 		{"prompt", `"model": "m", "prompt": ["Hi", [1]]`},
 		{"prompt", `"model": "m", "prompt": [[1], []]`},
+		{"prompt", `"model": "m", "prompt": [1, null]`},
 	} {
 		_, err := Parse([]byte("{"+c[1]+"}"), strings.Contains(c[1], `"messages"`))
 		param := ""

@@ -3,6 +3,7 @@
 package openai
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -285,7 +286,7 @@ func (r *Request) readPlain(p *parameters) {
 		for _, text := range texts {
 			r.Inputs = append(r.Inputs, experiment.Spec{Prompt: text, Raw: true})
 		}
-	} else if json.Unmarshal(prompt, &tokens) == nil {
+	} else if json.Unmarshal(prompt, &tokens) == nil && !bytes.Contains(prompt, []byte("null")) { // it would be read as token 0
 		for _, ids := range tokens {
 			r.Inputs = append(r.Inputs, experiment.Spec{Tokens: ids})
 		}

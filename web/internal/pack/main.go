@@ -9,9 +9,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"path/filepath"
+
+	"github.com/andybalholm/brotli"
 )
 
 func main() {
@@ -35,7 +38,7 @@ func main() {
 		"echarts.min.js": read(script),
 		"licences.txt":   licences,
 	} {
-		if err := compress(filepath.Join(*out, name+".gz"), data); err != nil {
+		if err := compress(filepath.Join(*out, name), data); err != nil {
 			log.Fatal(err)
 		}
 	}
@@ -49,27 +52,31 @@ func read(path ...string) []byte {
 	return data
 }
 
-// compress writes data to path, unless the checksum in that file's header shows that it is there.
+// brotliLevel is the highest that takes seconds, and not a minute.
+const brotliLevel = 9
+
+// compress writes data to path.gz and path.br, unless the checksum in the first's header shows that it is there.
 func compress(path string, data []byte) error {
-	sum := fmt.Sprintf("%x", sha256.Sum256(data))
-	if old, err := os.ReadFile(path); err == nil {
+	sum := fmt.Sprintf("%x gzip and brotli", sha256.Sum256(data))
+	if old, err := os.ReadFile(path + ".gz"); err == nil {
 		if r, err := gzip.NewReader(bytes.NewReader(old)); err == nil && r.Comment == sum {
 			return nil
 		}
 	}
-	var out bytes.Buffer
-	z, err := gzip.NewWriterLevel(&out, gzip.BestCompression)
+	var gzipped, brotlied bytes.Buffer
+	z, err := gzip.NewWriterLevel(&gzipped, gzip.BestCompression)
 	if err != nil {
 		return err
 	}
 	z.Comment = sum
-	_, err = z.Write(data)
-	if err := errors.Join(err, z.Close()); err != nil {
+	b := brotli.NewWriterOptions(&brotlied, brotli.WriterOptions{Quality: brotliLevel, LGWin: 24})
+	_, err = io.MultiWriter(z, b).Write(data)
+	if err := errors.Join(err, z.Close(), b.Close()); err != nil {
 		return err
 	}
-	// An interrupted build must not leave half a file under the right checksum.
-	if err := os.WriteFile(path+".part", out.Bytes(), 0o644); err != nil {
+	// An interrupted build must not leave half a file under the right checksum, so that comes last.
+	if err := errors.Join(os.WriteFile(path+".br", brotlied.Bytes(), 0o644), os.WriteFile(path+".part", gzipped.Bytes(), 0o644)); err != nil {
 		return err
 	}
-	return os.Rename(path+".part", path)
+	return os.Rename(path+".part", path+".gz")
 }
