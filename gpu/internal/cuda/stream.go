@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"time"
 	"unsafe"
+
+	"kvlab/engine/backend"
 )
 
 const (
@@ -36,6 +38,8 @@ type Stream struct {
 	downloads      []download
 	args           *arguments
 	pinner         *runtime.Pinner
+	// pageable takes the place of an inbox that the driver has refused.
+	pageable []float32
 }
 
 type download struct{ to, staged []byte }
@@ -88,15 +92,32 @@ func (s *Stream) unpin(memory []byte) {
 // Inbox returns page-locked room for n numbers, or nil if the stream fails. Downloads
 // go straight into it, so that however many there are, one wait serves them all. It
 // lasts until the next call of Inbox.
+//
+// WSL may lock only a few hundred megabytes. Where the driver refuses, the room is
+// ordinary memory, which downloads reach through the staging buffer.
 func (s *Stream) Inbox(n int) []float32 {
-	if 4*n > len(s.inbox) {
-		s.unpin(s.inbox)
-		s.inbox = s.pin(4 * (n + n/2))
+	if 4*n > len(s.inbox) && n > len(s.pageable) {
+		s.growInbox(n + n/2)
 	}
-	if s.err != nil {
+	switch {
+	case s.err != nil:
 		return nil
+	case s.pageable != nil:
+		return s.pageable[:n]
 	}
 	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(s.inbox))), n)
+}
+
+func (s *Stream) growInbox(n int) {
+	s.unpin(s.inbox)
+	s.inbox, s.pageable = nil, nil
+	if s.err != nil {
+		return
+	}
+	s.inbox = s.pin(4 * n)
+	if errors.Is(s.err, backend.ErrOutOfMemory) {
+		s.err, s.pageable = nil, make([]float32, n)
+	}
 }
 
 func (s *Stream) inInbox(data []byte) bool {

@@ -83,6 +83,30 @@ func TestForwardCanBeRepeatedAfterRunningOutOfMemory(t *testing.T) {
 	sameBits(t, "sums", sums[1], sums[0])
 }
 
+func TestGatheringDoesWithoutPageLockedMemory(t *testing.T) {
+	e := emulate(t)
+	r := load(t, e.Device, shape(16, 2, backend.BFloat16))
+	// Each lane's answers are too large for the room of the one before.
+	for _, c := range []struct {
+		entries int
+		refused bool
+	}{{3, false}, {9, true}, {20, false}} {
+		l := r.lane(backend.Cache{Type: backend.F16, Signals: backend.Signals{Sum: true}}, 1, c.entries)
+		want, got := make([]float32, c.entries), make([]float32, c.entries)
+		must(t, r.Read(&l.Cache, 0, backend.Sum, [][]float32{want}))
+		if c.refused {
+			e.fail("pin", 0, outOfMemory)
+		}
+		must(t, r.Gather([]backend.Question{{Cache: &l.Cache, Columns: []backend.Column{backend.Sum}}}))
+		waits := e.get("synchronisations")
+		must(t, r.Read(&l.Cache, 0, backend.Sum, [][]float32{got}))
+		if e.get("fail_pin") >= 0 || e.get("synchronisations") != waits {
+			t.Errorf("%+v: the refusal was not reached, or nothing was gathered", c)
+		}
+		sameBits(t, "sums", got, want)
+	}
+}
+
 func TestALostCardFailsEveryLaterCall(t *testing.T) {
 	e, s := emulate(t), shape(16, 1, backend.BFloat16)
 	e.Debug = true

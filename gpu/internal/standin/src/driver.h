@@ -40,7 +40,8 @@ static std::map<std::string, long> settings = {
     {"memory", 512 << 20}, {"version", 12000}, {"major", 8}, {"cards", 1}, {"init_error", 0}, {"module_error", 0},
     {"integrated", 0}, {"cached", 0}, {"compile_ms", 0},
     // After this many successes, a kind of call returns fail_code: once, or for good.
-    {"fail_alloc", -1}, {"fail_launch", -1}, {"fail_graph", -1}, {"fail_work", -1}, {"fail_code", 0}, {"fail_for_good", 0},
+    {"fail_alloc", -1}, {"fail_pin", -1}, {"fail_launch", -1}, {"fail_graph", -1}, {"fail_work", -1},
+    {"fail_code", 0}, {"fail_for_good", 0},
     // Counters.
     {"allocated", 0}, {"replays", 0}, {"graphs", 0}, {"downloaded", 0}, {"synchronisations", 0},
 };
@@ -263,6 +264,7 @@ CUresult cuMemFree_v2(CUdeviceptr p) {
 CUresult cuMemHostAlloc(void **p, size_t bytes, unsigned flags) {
     return api(NO_CAPTURE, [&]() -> int {
         if (flags) return CUDA_ERROR_INVALID_VALUE;
+        if (int code = injected("fail_pin")) return code;
         return (*p = (void *)allocate(host_memory, bytes)) ? 0 : CUDA_ERROR_OUT_OF_MEMORY;
     });
 }
