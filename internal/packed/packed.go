@@ -35,6 +35,9 @@ const (
 	maxLabelBytes = 1 << 20
 )
 
+// freeBytes is the room on a folder's disk. Only tests change it.
+var freeBytes = systemFreeBytes
+
 // Dir is the folder of the copies, or empty if none are kept.
 func Dir() string {
 	if dir := os.Getenv(Variable); strings.EqualFold(dir, "off") {
@@ -136,14 +139,18 @@ func Map(key Key, size, threads int, advise func([]byte)) mmap.MMap {
 	return weights
 }
 
-// Save keeps a copy if it can. The file gets its name once it is whole, and is not
-// synced: what a crash leaves of it fails the checksums.
+// Save keeps a copy if it can, and if that leaves half of the disk's free space to results
+// and other programs. The file gets its name once it is whole, and is not synced: what
+// a crash leaves of it fails the checksums.
 func Save(key Key, weights []byte, threads int) {
 	dir := Dir()
 	if dir == "" || os.MkdirAll(dir, 0o755) != nil {
 		return
 	}
 	prune()
+	if free, err := freeBytes(dir); err == nil && free < 2*uint64(len(weights)) {
+		return
+	}
 	f, err := os.CreateTemp(dir, "*"+suffix+partSuffix)
 	if err != nil {
 		return

@@ -2,6 +2,7 @@ package packed
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,6 +66,22 @@ func TestNoFolderIsNoError(t *testing.T) {
 		Save(key, weights, 1)
 		if hit(t, key) {
 			t.Errorf("with %s=%s a copy is kept", Variable, dir)
+		}
+	}
+}
+
+func TestACopyDoesNotFillTheDisk(t *testing.T) {
+	t.Setenv(Variable, t.TempDir())
+	if free, err := systemFreeBytes(Dir()); free == 0 && !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("the disk has no room, and the error is %v", err)
+	}
+	defer func() { freeBytes = systemFreeBytes }()
+	key, enough := Key{t.TempDir(), "avx2", "first"}, 2*uint64(len(weights))
+	for _, free := range []uint64{enough - 1, enough} {
+		freeBytes = func(string) (uint64, error) { return free, nil }
+		Save(key, weights, 1)
+		if kept := hit(t, key); kept != (free == enough) {
+			t.Errorf("with %d bytes free for %d, kept is %v", free, len(weights), kept)
 		}
 	}
 }
