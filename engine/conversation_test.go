@@ -42,7 +42,7 @@ func checkNothingRevives(t *testing.T, got outcome, lane int) {
 		for _, s := range got.steps[:len(got.Lanes[lane].Tokens)] {
 			trace := s.Trace.Lanes[lane]
 			for p := range gone {
-				if trace.Fed != nil && int(p) >= trace.FedAt && got.Lanes[lane].Policy != "truncate" {
+				if trace.Fed != nil && int(p) >= trace.FedAt {
 					delete(gone, p) // another token stands there now
 				}
 			}

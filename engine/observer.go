@@ -8,9 +8,8 @@ import (
 // observer hears of the moments of a lockstep loop, listed here in the order of a step.
 // One that embeds inattentive defines only the methods that it needs.
 type observer interface {
-	// turnBegan follows a lane's move to a new prompt. Its cache kept the positions
-	// below kept, and it will pass over those in cut, which it had not cut before.
-	turnBegan(l *lane, kept int, cut [2]int)
+	// turnBegan follows a lane's move to a new prompt.
+	turnBegan(l *lane, move turnMove)
 	// pieceEnd may bring forward the position at which a piece of a prompt ends.
 	pieceEnd(b *branch, end int) int
 	// prefilling precedes each pass over such pieces, and names its first branch.
@@ -52,7 +51,7 @@ func (s *lockstep) notify(moment func(observer, *lockstep) error) error {
 // inattentive is an observer that does nothing.
 type inattentive struct{}
 
-func (inattentive) turnBegan(*lane, int, [2]int)      {}
+func (inattentive) turnBegan(*lane, turnMove)         {}
 func (inattentive) pieceEnd(_ *branch, end int) int   { return end }
 func (inattentive) prefilling(*branch)                {}
 func (inattentive) prefilled(*lockstep) error         { return nil }

@@ -74,10 +74,11 @@ func (r *recurrence) add(head int, positions []int32, oldest int32, attention []
 }
 
 // turnBegan forgets the positions that a new prompt writes over.
-func (r *recurrence) turnBegan(l *lane, kept int, _ [2]int) {
+func (r *recurrence) turnBegan(l *lane, move turnMove) {
 	if l != r.full {
 		return
 	}
+	kept := move.kept
 	for head, entries := range r.heads {
 		r.heads[head] = entries[:min(kept, len(entries))]
 	}

@@ -31,13 +31,14 @@ func newTracer(m *Model, lanes []*lane, full *lane, o RunOptions) *tracer {
 	return &tracer{model: m, lanes: lanes, full: full, watch: o.Watch, cutsApart: o.CutsApart}
 }
 
-func (t *tracer) turnBegan(l *lane, kept int, cut [2]int) {
+func (t *tracer) turnBegan(l *lane, move turnMove) {
 	if l.index == unlisted {
 		return
 	}
-	trace, turn := &l.record.trace, l.branch.turn
+	trace, turn, cut := &l.record.trace, l.branch.turn, move.cut
 	if turn.number > 0 {
-		trace.Fed, trace.FedAt = t.model.pieces(turn.prompt.IDs[kept:]), kept
+		trace.Fed, trace.FedAt = t.model.pieces(turn.prompt.IDs[move.fresh:]), move.fresh
+		trace.Repeated = move.shared - move.fresh
 	}
 	if cut[0] == cut[1] {
 		return

@@ -131,16 +131,38 @@ func truncation(l *evict.Plan, p *prompt) [2]int {
 	return [2]int{l.Truncate / 2, p.context - (l.Truncate - l.Truncate/2)}
 }
 
+// turnMove is what a new prompt does to a lane's positions.
+type turnMove struct {
+	// The cache stays as it is below kept, and the text below shared.
+	kept, shared int
+	// fresh is where positions begin anew. Those from kept up to it were cut before, and stay so.
+	fresh int
+	// cut is the range of fresh positions that truncate removes.
+	cut [2]int
+}
+
+func newTurnMove(kept, shared int, cutBefore, cut [2]int) turnMove {
+	move := turnMove{kept: kept, shared: shared, fresh: kept}
+	if kept >= cutBefore[0] {
+		move.fresh = max(kept, min(shared, cutBefore[1], cut[1]))
+	}
+	if from := max(cut[0], move.fresh); from < cut[1] {
+		move.cut = [2]int{from, cut[1]}
+	}
+	return move
+}
+
 // moveTo gives a branch a turn's prompt. The cache stays as far as the old text and the
 // prompt agree, which is not to the end where a template rewrites earlier turns.
 func (s *lockstep) moveTo(b *branch, t *turn) error {
 	ids, first := t.prompt.IDs, b.lanes[0]
-	kept := min(b.fed, b.sharedWith(ids), len(ids)-1)
-	cut, newlyCut := truncation(first.Plan, t.prompt), [2]int{}
+	shared := b.sharedWith(ids)
+	kept := min(b.fed, shared, len(ids)-1)
+	cut := truncation(first.Plan, t.prompt)
 	if cut != b.cut {
 		kept = min(kept, first.Truncate/2)
-		newlyCut = [2]int{min(max(cut[0], b.cut[1]), cut[1]), cut[1]}
-		first.record.addEvicted((newlyCut[1] - newlyCut[0]) * len(b.cache.Heads))
+		newlyCut := max(0, cut[1]-max(cut[0], b.cut[1]))
+		first.record.addEvicted(newlyCut * len(b.cache.Heads))
 	}
 	kept, err := b.resumable(kept)
 	if err != nil {
@@ -149,6 +171,7 @@ func (s *lockstep) moveTo(b *branch, t *turn) error {
 	if err := b.rewind(kept); err != nil {
 		return err
 	}
+	move := newTurnMove(kept, shared, b.cut, cut)
 	b.turn, b.reply, b.cut = t, newReply(s.job.rules, t), cut
 	b.cache.Cut = [2]int32{int32(cut[0]), int32(cut[1])}
 	if b.fed >= cut[0] {
@@ -158,7 +181,7 @@ func (s *lockstep) moveTo(b *branch, t *turn) error {
 		l.BeginTurn(kept, len(ids), t.chat.last())
 		l.record.beginTurn(len(ids))
 		for _, o := range s.observers {
-			o.turnBegan(l, kept, newlyCut)
+			o.turnBegan(l, move)
 		}
 	}
 	return s.pin(b)

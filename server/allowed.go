@@ -14,6 +14,7 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
+	"kvlab/internal/eval/results"
 	"kvlab/internal/eval/score"
 	"kvlab/server/protocol"
 )
@@ -191,7 +192,7 @@ func (s *Server) allowSpec(spec experiment.Spec) (_ experiment.Spec, err error) 
 	if size, limit := len(promptText(spec)), bytesPerToken*s.limits.PromptTokens; size > limit {
 		return spec, tooLarge("bytes of prompt", size, limit)
 	}
-	return spec, engine.Check(spec)
+	return spec, cmp.Or(engine.Check(spec), results.CheckAnswer(spec))
 }
 
 // allowSources puts each certificate's policy in its place, and settles the model and its weights.

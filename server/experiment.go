@@ -1,12 +1,14 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"strings"
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
+	"kvlab/internal/eval/results"
 	"kvlab/internal/recording"
 	"kvlab/internal/store"
 	"kvlab/server/protocol"
@@ -54,6 +56,7 @@ func (s *Server) runExperiment(t *task, c *queueClient, spec experiment.Spec) er
 			now.progress = experiment.Progress{}
 		})
 	}})
+	err = cmp.Or(err, results.Judge(spec, plan, result))
 	t.change(func(now *snapshot) { now.Run.Result = result })
 	return err
 }

@@ -5,7 +5,7 @@ ECHARTS_SHA256  := bf4a223524e40b77c304bec67e1222cf551f14880cf42c69dc046558e11c0
 ECHARTS         := .tools/echarts-$(ECHARTS_VERSION)
 AXE_VERSION     := 4.14.1
 
-.PHONY: web axe tour screenshot bench-page fuzz-notebook
+.PHONY: web axe recording screenshot bench-page fuzz-notebook
 web: $(ECHARTS)/package/LICENSE ## Build the notebook page into web/dist
 	GOOS=js GOARCH=wasm CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o .tools/kvlab.wasm ./wasm
 	go run ./web/internal/pack -wasm .tools/kvlab.wasm -goroot "$$(go env GOROOT)" \
@@ -25,8 +25,9 @@ axe: .tools/axe.min.js
 	mkdir -p .tools
 	cd .tools && npm pack --silent axe-core@$(AXE_VERSION) && tar -xzf axe-core-$(AXE_VERSION).tgz --strip-components 1 package/axe.min.js
 
-tour: build ## Record the tour again, on the default model
-	$(KVLAB) export notebooks/tour.md --device cpu --bundle -o web/static/tour.zip
+NOTEBOOK ?= tour
+recording: build ## Record a shipped notebook again, on the model that it names (NOTEBOOK=tour)
+	$(KVLAB) export notebooks/$(NOTEBOOK).md --device cpu --bundle -o web/static/$(NOTEBOOK).zip
 
 screenshot: web ## Take docs/screenshot.png again, on the default model
 	go run ./web/internal/screenshot docs/screenshot.png

@@ -3,7 +3,6 @@ package web_test
 import (
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -64,22 +63,21 @@ func blocks(t *testing.T, text string) (sources []string) {
 	return sources
 }
 
-func TestTourRecordingIsOfTheTour(t *testing.T) {
-	bundle, err := recording.ReadBundle(get("/assets/tour.zip").Body.Bytes())
-	if err != nil {
-		t.Fatalf("%v; run make tour", err)
-	}
-	tour, err := os.ReadFile("../notebooks/" + notebooks.Tour)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if !slices.Equal(blocks(t, bundle.Link.Text), blocks(t, string(tour))) {
-		t.Error("the tour's experiments have changed; run make tour")
-	}
-	for _, cell := range bundle.Link.Cells {
-		series, err := bundle.Runs[cell].View(protocol.NewView(protocol.ViewSeries, 0))
-		if steps, _ := recording.DecodeSeries(series); err != nil || len(steps) != bundle.Runs[cell].Run.Steps {
-			t.Errorf("the recording no longer reads (%v); run make tour", err)
+func TestRecordingsAreOfTheirNotebooks(t *testing.T) {
+	for name, asset := range notebooks.Recordings {
+		fix := "run make recording NOTEBOOK=" + strings.TrimSuffix(name, ".md")
+		bundle, err := recording.ReadBundle(get("/assets/" + asset).Body.Bytes())
+		if err != nil {
+			t.Fatalf("%v; %s", err, fix)
+		}
+		if !slices.Equal(blocks(t, bundle.Link.Text), blocks(t, read(t, "../notebooks/"+name))) {
+			t.Errorf("the experiments have changed; %s", fix)
+		}
+		for _, cell := range bundle.Link.Cells {
+			series, err := bundle.Runs[cell].View(protocol.NewView(protocol.ViewSeries, 0))
+			if steps, _ := recording.DecodeSeries(series); err != nil || len(steps) != bundle.Runs[cell].Run.Steps {
+				t.Errorf("the recording does not read (%v); %s", err, fix)
+			}
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
 	"kvlab/engine/study"
+	"kvlab/internal/eval/results"
 )
 
 func init() { subcommands = append(subcommands, newRunCommand) }
@@ -189,7 +191,7 @@ func (r *runner) runSpec(spec experiment.Spec) (*experiment.Result, error) {
 		return nil, err
 	}
 	// Mistakes are found before a download, not after it.
-	if err := engine.Check(spec); err != nil {
+	if err := cmp.Or(engine.Check(spec), results.CheckAnswer(spec)); err != nil {
 		return nil, err
 	}
 	spec.Model = r.beside(spec.Model)
@@ -271,9 +273,11 @@ func (r *runner) generate(spec experiment.Spec) (*experiment.Result, error) {
 		},
 	}
 	if r.dump.asked() {
-		return r.runDumping(job, options)
+		result, err := r.runDumping(job, options)
+		return result, cmp.Or(err, results.Judge(spec, job.Plan(), result))
 	}
 	result, err := job.Run(r.cmd.Context(), options)
+	err = cmp.Or(err, results.Judge(spec, job.Plan(), result))
 	if err != nil && result != nil {
 		err = fmt.Errorf("%w; the lanes that had ended are printed", err)
 	}

@@ -35,6 +35,9 @@ func resultText(r *experiment.Result, diagnose bool) string {
 	for _, lane := range ended {
 		fmt.Fprintf(&b, "\n%s%s\n", oneLine(lane.Label), laneNotes(lane))
 		fmt.Fprintf(&b, "  %s\n", strings.ReplaceAll(lane.Text, "\n", "\n  "))
+		if j := lane.Judged; j != nil {
+			fmt.Fprintf(&b, "  Score %.3g by %s, which read %.80q\n", j.Score, oneLine(j.Scorer), j.Read)
+		}
 		for i, turn := range lane.Turns {
 			if turn.AnswerStop != "" {
 				fmt.Fprintf(&b, "  In place of logged reply %d: %q\n", i+1, turn.Answer)

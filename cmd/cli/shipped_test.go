@@ -3,11 +3,13 @@ package cli
 import (
 	"encoding/json"
 	"io/fs"
+	"os"
 	"strings"
 	"testing"
 
 	"kvlab/engine"
 	"kvlab/engine/experiment"
+	"kvlab/internal/recording"
 	"kvlab/notebooks"
 )
 
@@ -86,21 +88,39 @@ func TestShippedNotebooksShowWhatTheySay(t *testing.T) {
 		t.Fatalf("%d notebooks, and claims for %d", len(files), len(claims))
 	}
 	for name, conditions := range claims {
-		status, stdout, stderr := command("", "run", "../../notebooks/"+name, "--json", "--kept", "--device", "cpu")
-		var got struct {
-			Cells []struct{ Result *experiment.Result }
-		}
-		if err := json.Unmarshal([]byte(stdout), &got); err != nil || status != 0 {
-			t.Fatal(name, err, stderr)
-		}
-		var results []*experiment.Result
-		for _, cell := range got.Cells {
-			results = append(results, cell.Result)
-		}
-		for i, holds := range conditions(results) {
+		for i, holds := range conditions(shippedResults(t, name)) {
 			if !holds {
 				t.Errorf("%s: claim %d does not hold; run the notebook, and mend its prose", name, i+1)
 			}
 		}
 	}
+}
+
+// shippedResults runs a notebook. One that opens on its recording needs a larger model, and is read from that.
+func shippedResults(t *testing.T, name string) (all []*experiment.Result) {
+	if asset := notebooks.Recordings[name]; asset != "" && name != notebooks.Tour {
+		data, err := os.ReadFile("../../web/static/" + asset)
+		if err != nil {
+			t.Fatal(err)
+		}
+		bundle, err := recording.ReadBundle(data)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, cell := range bundle.Link.Cells {
+			all = append(all, bundle.Runs[cell].Run.Result)
+		}
+		return all
+	}
+	status, stdout, stderr := command("", "run", "../../notebooks/"+name, "--json", "--kept", "--device", "cpu")
+	var got struct {
+		Cells []struct{ Result *experiment.Result }
+	}
+	if err := json.Unmarshal([]byte(stdout), &got); err != nil || status != 0 {
+		t.Fatal(name, err, stderr)
+	}
+	for _, cell := range got.Cells {
+		all = append(all, cell.Result)
+	}
+	return all
 }

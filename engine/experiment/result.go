@@ -63,6 +63,8 @@ type LaneResult struct {
 	LoopAt *int `json:"loop_at,omitempty"`
 	// Turns is set for a conversation.
 	Turns []TurnResult `json:"turns,omitempty"`
+	// Judged is set with Spec.Answer.
+	Judged *Judgement `json:"judged,omitempty"`
 
 	// Evicted counts entries over all heads.
 	Evicted int `json:"evicted"`
@@ -96,6 +98,15 @@ type LaneResult struct {
 	KeptDigest string `json:"kept_digest"`
 	// Kept, on request, is layer → KV head → ascending positions at the end.
 	Kept [][][]int32 `json:"kept,omitempty"`
+}
+
+// Judgement is how a lane's last reply compares with Spec.Answer.
+type Judgement struct {
+	Scorer string `json:"scorer"`
+	// Read is the part of the reply that the scorer took for its answer.
+	Read string `json:"read"`
+	// Score runs from 0, wrong, to 1, right.
+	Score float64 `json:"score"`
 }
 
 // TurnResult is one reply of a conversation.

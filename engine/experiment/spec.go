@@ -76,6 +76,10 @@ type Spec struct {
 	// has one step for each of its tokens, whatever MaxTokens and Stop say.
 	Reply       string `json:"reply,omitempty"`
 	ReplyTokens []int  `json:"reply_tokens,omitempty"`
+	// Answer is what each lane's last reply should come to, and Scorer names the scorer that
+	// judges it. The server and the command line then set LaneResult.Judged; the engine reads neither.
+	Answer string `json:"answer,omitempty"`
+	Scorer string `json:"scorer,omitempty"`
 
 	// Budget applies to each policy that has none of its own.
 	Budget Budget `json:"budget,omitzero"`

@@ -132,6 +132,9 @@ type LaneTrace struct {
 	// prefilled from position FedAt on, in place of whatever stood there.
 	Fed   []string
 	FedAt int
+	// Repeated counts the leading tokens of Fed that stood there already: the last
+	// of the reply before, which was never fed, and any that are read again.
+	Repeated int
 	// Watched is set while some watched head holds the position of a Watch.
 	Watched *Watched
 }

@@ -57,6 +57,8 @@ func (r *Recorder) Add(step experiment.Step) {
 		r.addLane(lane, step.Lanes[lane], step.Trace.Lanes[lane])
 	}
 	r.attention.add(r.shape.steps, step.Trace.Attention)
+	r.record = appendFocus(r.record[:0], step.Trace.Attention)
+	r.flush(focusPart(r.shape.steps))
 	r.shape.positions = max(r.shape.positions, len(step.Trace.Attention))
 	r.shape.steps++
 }
@@ -75,7 +77,7 @@ func (r *Recorder) addLane(lane int, now experiment.LaneStep, trace experiment.L
 	}
 	if trace.Fed != nil {
 		m.born = min(m.born, trace.FedAt)
-		r.turns = append(r.turns, protocol.Turn{Lane: lane, Step: step, At: trace.FedAt, Pieces: trace.Fed})
+		r.turns = append(r.turns, protocol.Turn{Lane: lane, Step: step, At: trace.FedAt + trace.Repeated, Pieces: trace.Fed[trace.Repeated:]})
 	}
 	m.born = min(m.born, m.length)
 	l.moments, r.shape.positions = append(l.moments, m), max(r.shape.positions, m.length)

@@ -11,6 +11,7 @@
 //	heads/LANE/LAYER          a record for each KV head: what it dropped, and when
 //	grid/LANE/CHUNK           each head's entries and lost attention at each step
 //	attention/LAYER/HEAD      a pooled map; -1/-1, all heads, needs no replay
+//	focus/CHUNK               a record for each step: the positions that drew most attention
 //	life/POSITION/LAYER/HEAD  a protocol.Life as JSON
 //
 // The ledger and the grid restate the heads, so that a view of all heads does not
@@ -40,6 +41,7 @@ func stepsPart(step int) string            { return fmt.Sprintf("steps/%d", step
 func ledgerPart(lane int) string           { return fmt.Sprintf("ledger/%d", lane) }
 func headsPart(lane, layer int) string     { return fmt.Sprintf("heads/%d/%d", lane, layer) }
 func gridPart(lane, step int) string       { return fmt.Sprintf("grid/%d/%d", lane, step/chunkSteps) }
+func focusPart(step int) string            { return fmt.Sprintf("focus/%d", step/chunkSteps) }
 func attentionPart(layer, head int) string { return fmt.Sprintf("attention/%d/%d", layer, head) }
 
 // ReportPart is the one part of a study: its report as HTML.
@@ -133,6 +135,8 @@ func (r *Recording) View(v protocol.View) ([]byte, error) {
 		return r.steps(s, v)
 	case protocol.ViewLife:
 		return r.Parts.Part(lifePart(experiment.Watch{Position: v.Position, Layer: v.Layer, Head: v.Head}))
+	case protocol.ViewFocus:
+		return r.focus(s, v.FromStep)
 	case protocol.ViewLedger:
 		return r.ledger(s, v.Lane, heads)
 	case protocol.ViewRetention:
@@ -144,7 +148,7 @@ func (r *Recording) View(v protocol.View) ([]byte, error) {
 	case protocol.ViewAttention:
 		return encodeTile(r.attention(s, v))
 	}
-	return nil, experiment.Unknown("view", v.Name, []string{protocol.ViewSteps, protocol.ViewLife, protocol.ViewRetention,
+	return nil, experiment.Unknown("view", v.Name, []string{protocol.ViewSteps, protocol.ViewLife, protocol.ViewFocus, protocol.ViewRetention,
 		protocol.ViewEvictions, protocol.ViewKept, protocol.ViewLost, protocol.ViewAttention})
 }
 

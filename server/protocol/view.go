@@ -16,6 +16,8 @@ const (
 	ViewSteps = "steps"
 	// ViewLife is JSON, the Life that a replay stored for Position, Layer and Head.
 	ViewLife = "life"
+	// ViewFocus is JSON, the Focus of FromStep.
+	ViewFocus = "focus"
 
 	// ViewRetention is a Tile, position across and step down: the share of the chosen
 	// heads of Lane that hold an entry after a step, or NaN before it exists. A cell
@@ -49,6 +51,15 @@ const (
 	MaxViewSteps = 1024
 	MaxViewCells = 1 << 22
 )
+
+// Focus is where the full cache looked as it chose the token of one step.
+type Focus struct {
+	Step int `json:"step"`
+	// Positions are the 16 at most that drew most attention, the first most. There are
+	// none without a running full cache. Attention is a mean over all heads.
+	Positions []int     `json:"positions"`
+	Attention []float32 `json:"attention"`
+}
 
 // All chooses every layer, or every head.
 const All = -1

@@ -36,7 +36,7 @@ type Cell struct {
 	Run, Job *replay.Run
 	// Estimate is a study's dry run.
 	Estimate *replay.Run
-	// Recorded says that Run is the tour's recording, and not from this machine.
+	// Recorded says that Run is a shipped recording, and not from this machine.
 	Recorded bool
 	// Loading is set while a stored result is fetched.
 	Loading bool
@@ -45,7 +45,7 @@ type Cell struct {
 	digest, ranDigest string
 	// cursor waits for a Run.
 	cursor replay.Cursor
-	// previewed is set once the tour's recording was asked for.
+	// previewed is set once the notebook's recording was asked for.
 	previewed bool
 }
 
@@ -133,6 +133,7 @@ func (a *App) check(c *Cell) {
 		case c.Running() || c.Run != nil && !c.Stale():
 		case check.Experiment == "":
 			a.recallResult(c)
+			a.openOnRecording(c)
 		case check.State == protocol.StateRunning:
 			a.start(c, protocol.Request{Type: protocol.TypeFollow, Experiment: check.Experiment})
 		default:

@@ -6,10 +6,8 @@ import (
 	"time"
 
 	"kvlab/engine/experiment"
-	"kvlab/internal/recording"
 	"kvlab/notebooks"
 	"kvlab/server/protocol"
-	"kvlab/wasm/internal/api"
 	"kvlab/wasm/internal/replay"
 )
 
@@ -95,8 +93,8 @@ func (a *App) start(c *Cell, request protocol.Request) {
 			c.adopt(job, ranDigest)
 			a.downloaded(c.Check.Model)
 			a.rememberResults()
-		case job.Task.Progress.Phase == "download" && d.Name == notebooks.Tour && c.Run == nil && !c.previewed:
-			a.preview(c)
+		case job.Task.Progress.Phase == "download" && d.Name == notebooks.Tour:
+			a.showRecording(c, (*replay.Run).TogglePlay)
 		}
 		if !job.Running() {
 			a.runNext(d)
@@ -109,25 +107,6 @@ func (a *App) downloaded(model string) {
 	for _, c := range a.Doc.Cells {
 		c.Check.Download = c.Check.Download && c.Check.Model != model
 	}
-}
-
-// preview plays the run of the tour's recording that has the cell's place.
-func (a *App) preview(c *Cell) {
-	c.previewed = true
-	a.Client.Bytes(api.To("GET assets/tour.zip"), func(data []byte, _ *protocol.Problem) {
-		bundle, err := recording.ReadBundle(data)
-		if err != nil || len(bundle.Link.Cells) == 0 {
-			return // the progress of the download is still on show
-		}
-		i := min(max(slices.Index(a.Doc.Runnable(), c), 0), len(bundle.Link.Cells)-1)
-		var run *replay.Run
-		run = replay.Open(api.Bundle{Bundle: bundle, Transport: a.host}, bundle.Link.Cells[i], func(problem *protocol.Problem) {
-			if problem == nil && c.Run == nil && len(run.Series) > 0 {
-				c.Run, c.Recorded = run, true
-				run.TogglePlay()
-			}
-		})
-	})
 }
 
 // CanReplay reports whether the server can be asked for finer detail of the cell's result.

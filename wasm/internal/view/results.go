@@ -75,7 +75,7 @@ func (r *results) build(name string) *ui.Node {
 	// A lazy figure outlives the build that made it, so another run gets other elements.
 	return el("div.results", ui.Key(r.run.ID), frame, role("group"), labelled("Figures of "+name),
 		ui.If(r.cell.Recorded, notice("warning recorded", fmt.Sprintf(
-			"This is a recording of %s on the tour's own settings, made on another machine. Your run takes its place when it begins.", r.run.Plan.Model))),
+			"This is a recording of %s on the settings that this cell was shipped with, made on another machine. A run of your own takes its place when it begins.", r.run.Plan.Model))),
 		r.inputNotes(), r.pinAnswer(), r.scrubber(), r.legend(),
 		ui.If(r.run.Spec != nil && len(r.run.Spec.Sweep) > 0, lazily("sweep", r.sweep)),
 		lazily("texts", r.texts), lazily("series", r.series), lazily("retention", r.retention),
