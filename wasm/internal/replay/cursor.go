@@ -24,6 +24,8 @@ type Cursor struct {
 	Why int
 	// Steps and Positions are what the figures are zoomed to.
 	Steps, Positions Range
+	// Thinking says when thinking is folded away.
+	Thinking int
 	// Lanes has a bit for each lane on show, and is 0 until the user has chosen.
 	Lanes uint64
 }
@@ -38,7 +40,7 @@ func NewCursor() Cursor {
 
 func (c *Cursor) fields() map[string]*int {
 	return map[string]*int{
-		"step": &c.Step, "layer": &c.Layer, "head": &c.Head, "position": &c.Position, "lane": &c.Lane, "why": &c.Why,
+		"step": &c.Step, "layer": &c.Layer, "head": &c.Head, "position": &c.Position, "lane": &c.Lane, "why": &c.Why, "thinking": &c.Thinking,
 		"from_step": &c.Steps.From, "to_step": &c.Steps.To, "from": &c.Positions.From, "to": &c.Positions.To,
 	}
 }
@@ -156,6 +158,9 @@ func (r *Run) Explain(lane *Lane) {
 	r.Select(0, None)
 	r.Seek(lane.Diverged)
 	r.Cursor.Why = lane.Index
+	if r.Folded() {
+		r.Fold(false)
+	}
 }
 
 // TogglePlay starts or stops playback. From the last step it starts over.

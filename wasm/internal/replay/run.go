@@ -51,8 +51,7 @@ type Lane struct {
 	Index  int
 	Family string
 	Style  look.Style
-	// Tokens is what followed the first prompt.
-	Tokens []Token
+	transcript
 	// Diverged is the step of the first divergence, or -1.
 	Diverged int
 
@@ -62,15 +61,6 @@ type Lane struct {
 	streamed  *recording.Ledger
 	held      memo[[]float32]
 	retention memo[*protocol.Tile]
-}
-
-// Token is a token that a lane generated, or was Fed in a later turn.
-type Token struct {
-	Text           string
-	Position, Step int
-	Fed            bool
-	// Replaced is the step at which a later turn took its position, or 0.
-	Replaced int
 }
 
 func newRun(source api.Source) *Run {
@@ -214,6 +204,7 @@ func (r *Run) setPlan(plan *experiment.Plan) {
 			count++
 		}
 		r.Lanes = append(r.Lanes, &Lane{LanePlan: plan.Lanes[i], Index: i, Family: families[i], Style: style, shownAtFirst: shown, Diverged: -1})
+		r.Lanes[i].beginReply(plan.Pieces)
 	}
 }
 
@@ -230,24 +221,13 @@ func (r *Run) add(step experiment.Step) error {
 	for i, lane := range r.Lanes {
 		s := step.Lanes[i]
 		if s.Token >= 0 {
-			lane.Tokens = append(lane.Tokens, Token{Text: s.Text, Position: s.Position, Step: step.Step})
+			lane.write(Token{Text: s.Text, Position: s.Position, Step: step.Step})
 		}
 		if s.Diverged {
 			lane.Diverged = step.Step
 		}
 	}
 	return nil
-}
-
-func (l *Lane) feed(turn protocol.Turn) {
-	for i := len(l.Tokens) - 1; i >= 0 && (l.Tokens[i].Position >= turn.At || l.Tokens[i].Replaced > 0); i-- {
-		if l.Tokens[i].Replaced == 0 {
-			l.Tokens[i].Replaced = turn.Step
-		}
-	}
-	for i, piece := range turn.Pieces {
-		l.Tokens = append(l.Tokens, Token{Text: piece, Position: turn.At + i, Step: turn.Step, Fed: true})
-	}
 }
 
 // IsShown reports whether the figures show a lane.
@@ -318,13 +298,8 @@ func (r *Run) Positions() int {
 	return n
 }
 
-// length counts the positions that a lane has fed, which its last token never is.
-func (r *Run) length(lane *Lane) int {
-	if len(lane.Tokens) == 0 {
-		return len(r.Plan.Pieces)
-	}
-	return max(len(r.Plan.Pieces), lane.Tokens[len(lane.Tokens)-1].Position)
-}
+// length counts the most positions that a lane has fed, which its last token never is.
+func (r *Run) length(lane *Lane) int { return max(len(r.Plan.Pieces), lane.longest) }
 
 // Counts returns a lane at a step, or at its last if it has ended by then.
 func (r *Run) Counts(lane *Lane, step int) experiment.LaneStep {

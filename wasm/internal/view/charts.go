@@ -81,7 +81,7 @@ func (r *results) stepCursor(name string, x chart.Axis) ui.Part {
 			click: func(at point) { r.run.Seek(int(math.Round(x.Min + at.x*(x.Max-x.Min)))) },
 			drag:  func(from, to point) { r.run.Cursor.Steps = part(steps, from.x, to.x) },
 		}),
-		el("div.overlay", style("inset:%dpx %dpx %dpx %dpx", chart.Top, chart.Right, chart.Bottom, chart.Left),
+		el("div.overlay", style("inset:%dpx %dpx %dpx %dpx", chart.Top, chart.Right, chart.Bottom, chart.Left), r.turnsAcross(x.Min, x.Max),
 			ui.If(r.run.Cursor.Step != replay.None && share >= 0 && share <= 1, el("div.upright", style("left:%.2f%%", 100*share))),
 			ui.If(dragged, el("div.brush", style("inset:0 %.1f%% 0 %.1f%%", 100*(1-to.x), 100*from.x)))),
 	}

@@ -32,7 +32,7 @@ func (p *Page) drawer() *ui.Node {
 	case at.Why != replay.None && r.run.Lanes[at.Why].Diverged >= 0:
 		title, body = "Why did it diverge?", r.diagnosis(r.run.Lanes[at.Why])
 	case at.Position != replay.None:
-		title, body = "The life of "+look.Quote(r.run.Piece(r.run.Lanes[at.Lane], at.Position)), r.life(at)
+		title, body = "The life of "+look.Quote(r.run.Piece(r.run.Lanes[at.Lane], at.Position)), ui.Group{r.focus(at), r.life(at)}
 	default:
 		return nil
 	}

@@ -120,10 +120,11 @@ func (r *results) figure(f figure, body ...ui.Part) *ui.Node {
 		return f.table.LaTeX(strings.TrimSuffix(f.title+": "+r.circumstanceWords(f), ": "), f.caption)
 	}
 	var saves ui.Part
-	if f.svg != nil {
+	if f.svg != nil || f.data != nil {
 		saves = el("span.saves",
-			save("SVG", func() { r.browser.Download(r.fileName(f)+".svg", []byte(svg())) }),
-			save("PNG", func() { r.savePNG(r.fileName(f)+".png", svg()) }),
+			ui.If(f.svg != nil,
+				save("SVG", func() { r.browser.Download(r.fileName(f)+".svg", []byte(svg())) }),
+				save("PNG", func() { r.savePNG(r.fileName(f)+".png", svg()) })),
 			save("CSV", func() { r.saveCSV(f) }),
 			ui.If(f.table != nil, save("LaTeX", func() { r.browser.Download(r.fileName(f)+".tex", latex()) })))
 	}

@@ -152,6 +152,7 @@ func (r *results) timeline(c canvas, lane *replay.Lane) canvas {
 		step = min(step, t.Y1-1)
 	}
 	c.lines = ui.Group{
+		turnMarks(lane, "top", replay.Range{From: t.Y0, To: t.Y1}, func(step int) float64 { return share(step, t.Y0, t.Y1) }),
 		ui.If(run.Cursor.Step != replay.None && step >= t.Y0 && step < t.Y1, el("div.level", style("top:%.2f%%", share(step, t.Y0, t.Y1)))),
 		ui.If(at.Position >= t.X0 && at.Position < t.X1, el("div.upright", style("left:%.2f%%", share(at.Position, t.X0, t.X1)))),
 	}

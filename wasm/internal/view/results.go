@@ -76,9 +76,11 @@ func (r *results) build(name string) *ui.Node {
 	return el("div.results", ui.Key(r.run.ID), frame, role("group"), labelled("Figures of "+name),
 		ui.If(r.cell.Recorded, notice("warning recorded", fmt.Sprintf(
 			"This is a recording of %s on the settings that this cell was shipped with, made on another machine. A run of your own takes its place when it begins.", r.run.Plan.Model))),
-		r.inputNotes(), r.pinAnswer(), r.scrubber(), r.legend(),
+		r.inputNotes(), r.pinAnswer(), r.scrubber(), r.legend(), r.overview(),
 		ui.If(r.run.Spec != nil && len(r.run.Spec.Sweep) > 0, lazily("sweep", r.sweep)),
-		lazily("texts", r.texts), lazily("series", r.series), lazily("retention", r.retention),
+		lazily("texts", r.texts),
+		ui.If(r.run.Result != nil && r.run.Spec != nil && r.run.Spec.AnswerTurns, r.stillFigure("replies", r.turnAnswers)),
+		lazily("series", r.series), lazily("retention", r.retention),
 		lazily("heads", r.heads), lazily("attention", r.attention),
 		ui.If(r.run.Result != nil, lazily("summary", r.summary)))
 }
@@ -104,7 +106,7 @@ func (r *results) scrubber() *ui.Node {
 	return el("div.scrubber",
 		el("button.play", attr("type", "button"), labelled(verb), ui.If(run.Playing, ui.Class("playing")), ui.OnClick(run.TogglePlay)),
 		el("div.track", r.measures("track"), el("input", attr("type", "range"), labelled("Step"), attr("min", "0"), attr("max", strconv.Itoa(last)), attr(ui.Value, strconv.Itoa(at.Step)),
-			ui.On("input", func(e *ui.Event) { run.Seek(noneIfBlank(e.Value)) })), r.divergences()),
+			ui.On("input", func(e *ui.Event) { run.Seek(noneIfBlank(e.Value)) })), el("div.turns", r.turnsAcross(0, float64(last))), r.divergences()),
 		el("span.step", style("min-width:%dch", 9+2*len(look.Count(last))), textf("Step %s of %s", look.Count(at.Step), look.Count(last))),
 		el("div.choices", number("Layer", at.Layer, run.Plan.Layers, &run.Cursor.Layer), number("Head", at.Head, run.Plan.KVHeads, &run.Cursor.Head),
 			field("Token", input(blankIfNone(at.Position), "none", func(s string) { r.app.Select(r.cell, at.Lane, noneIfBlank(s)) },

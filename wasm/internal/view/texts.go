@@ -44,12 +44,43 @@ type passage struct {
 
 func (r *results) prompt(lane *replay.Lane) passage {
 	pieces := r.run.Plan.Pieces
-	return passage{lane, len(pieces), 0, func(i int) replay.Token { return replay.Token{Text: pieces[i], Position: i, Step: -1} }}
+	return passage{lane, len(pieces), 0, func(i int) replay.Token {
+		return replay.Token{Text: pieces[i], Position: i, Step: -1, Replaced: lane.PromptReplaced(i)}
+	}}
 }
 
 func (r *results) output(lane *replay.Lane, step int) passage {
-	count := sort.Search(len(lane.Tokens), func(i int) bool { return lane.Tokens[i].Step > step })
-	return passage{lane, count, 0, func(i int) replay.Token { return lane.Tokens[i] }}
+	return writtenBy(lane, step, r.run.Folded())
+}
+
+func writtenBy(lane *replay.Lane, step int, folded bool) passage {
+	all, token := lane.Text(folded)
+	count := sort.Search(all, func(i int) bool { return token(i).Step > step })
+	return passage{lane, count, all - count, token}
+}
+
+// outputName is that of a lane's pane, which is another while thinking is folded.
+func (r *results) outputName(lane *replay.Lane) string {
+	return fmt.Sprint("output ", lane.Index, " ", r.run.Folded())
+}
+
+// scrollTogether brings the other lanes' panes to the step at the top of one lane's.
+func (r *results) scrollTogether(leader *pane, content passage, rows int) {
+	line := leader.text.Line(min(leader.top/lineHeight, leader.text.Lines()-1))
+	if len(line) == 0 {
+		return
+	}
+	step := content.token(line[0].Token).Step
+	// A turn's text has one step and may fill many lines.
+	lineOf := func(p *pane, lane *replay.Lane) int {
+		return p.text.LineOf(min(r.output(lane, step-1).count, p.text.Tokens()-1))
+	}
+	past := leader.top - lineOf(leader, content.lane)*lineHeight
+	for _, lane := range r.run.Shown() {
+		if p := r.panes[r.outputName(lane)]; p != nil && p != leader && p.text.Tokens() > 0 {
+			p.top = max(min(lineOf(p, lane)*lineHeight+past, (p.text.Lines()-rows)*lineHeight), 0)
+		}
+	}
 }
 
 func (p passage) layOut(t *flow.Text) *flow.Text {
@@ -92,7 +123,7 @@ func (r *results) texts() *ui.Node {
 	prompt, rows := r.pane("prompt", r.prompt(shown[0])), 2
 	outputs := make([]*pane, len(shown))
 	for i, lane := range shown {
-		outputs[i] = r.pane("output "+strconv.Itoa(lane.Index), r.output(lane, math.MaxInt))
+		outputs[i] = r.pane(r.outputName(lane), r.output(lane, math.MaxInt))
 		rows = min(max(rows, outputs[i].text.Lines()), outputLines)
 	}
 	promptRows, wanted := min(prompt.text.Lines(), promptLines), at.Position
@@ -108,8 +139,9 @@ func (r *results) texts() *ui.Node {
 	var cards ui.Group
 	for i, lane := range shown {
 		written := r.output(lane, at.Step)
-		if outputs[i].follow(written.count-1, rows, 0); !run.Playing {
-			written.ahead = len(lane.Tokens) - written.count
+		outputs[i].follow(written.count-1, rows, 0)
+		if run.Playing {
+			written.ahead = 0
 		}
 		cards = append(cards, el("div.lane", ui.Key(strconv.Itoa(lane.Index)), style("--lane:%s", lane.Style.Colour(r.theme())),
 			ui.If(lane.Style.Series == look.Ink, ui.Class("ink")),
@@ -122,14 +154,25 @@ func (r *results) texts() *ui.Node {
 		"Then the prompt as the lane now holds it, over %s: the stronger the tint, the more heads hold a token, and one that is struck through is gone. "+
 		"Click a token to see its life.", look.Count(at.Step), r.headWords())
 	if len(run.Turns) > 0 {
-		caption += " What later turns add is in italics."
+		caption += " What later turns add is in italics, and what the chat template then rewrote is faint and dotted. The marks that number the turns are those of " + shown[0].Label + ", but each lane's own on its map."
 	}
 	if run.Plan.QuestionAt > 0 {
 		caption += " The question was hidden until eviction had run."
 	}
 	caption += r.windowWords()
 	return r.figure(figure{name: "texts", title: "What each lane writes, and what it still holds", caption: caption, follows: followsHeads | followsStep, svg: r.textsSVG, data: r.textsData},
-		el("div.lanes", lanesAcross(len(shown)), ui.If(slices.ContainsFunc(shown, hasLongLabel), ui.Class("long-labels")), cards))
+		r.foldButton(), el("div.lanes", lanesAcross(len(shown)), ui.If(slices.ContainsFunc(shown, hasLongLabel), ui.Class("long-labels")), cards))
+}
+
+func (r *results) foldButton() *ui.Node {
+	if !r.run.Thought() {
+		return nil
+	}
+	folded, label := r.run.Folded(), "Fold thinking away"
+	if folded {
+		label = "Show thinking"
+	}
+	return quiet(label, func() { r.run.Fold(!folded) }, ui.Class("fold-toggle"))
 }
 
 // windowWords is the sentence that a caption needs if some layers have a sliding window.
@@ -227,7 +270,9 @@ func (r *results) scroller(name string, p *pane, content passage, rows int) *ui.
 	}
 	id := fmt.Sprint(r.cell.ID, "-", name, "-", content.lane.Index)
 	pick := func(token int) {
-		if t := content.token(token); t.Step >= 0 && t.Step == content.lane.Diverged && !t.Fed {
+		if t := content.token(token); t.Fold {
+			r.run.Fold(false)
+		} else if t.Step >= 0 && t.Step == content.lane.Diverged && !t.Fed {
 			r.explain(content.lane, id)
 		} else {
 			if r.opener = id; name == "prompt" {
@@ -239,7 +284,12 @@ func (r *results) scroller(name string, p *pane, content passage, rows int) *ui.
 	}
 	return el("div.pane", ui.Class(name), attr("id", id), focusable, role("group"), labelled("The "+name+" of "+content.lane.Label),
 		attr(ui.ScrollTop, strconv.Itoa(p.top)), r.measures("text"),
-		ui.On("scroll", func(e *ui.Event) { p.top, p.scrolled = e.ScrollTop, true }),
+		ui.On("scroll", func(e *ui.Event) {
+			p.top, p.scrolled = e.ScrollTop, true
+			if name == "output" {
+				r.scrollTogether(p, content, rows)
+			}
+		}),
 		ui.On("click", func(e *ui.Event) {
 			if token := noneIfBlank(e.Item); token != replay.None && token < content.count {
 				pick(token)
@@ -288,6 +338,7 @@ type mark struct {
 	// held is the share of heads that hold it, or NaN.
 	held                                  float64
 	pinned, differs, selected, cause, fed bool
+	replaced, fold                        bool
 }
 
 type marks struct {
@@ -306,8 +357,11 @@ func (r *results) marks(lane *replay.Lane, place string, span replay.Range) mark
 }
 
 func (m marks) of(t replay.Token) mark {
+	if t.Fold {
+		return mark{held: math.NaN(), fold: true}
+	}
 	if t.Replaced > 0 && t.Replaced <= m.at.Step {
-		return mark{held: math.NaN(), fed: t.Fed, differs: !t.Fed && t.Step == m.lane.Diverged}
+		return mark{held: math.NaN(), replaced: true, fed: t.Fed, differs: !t.Fed && t.Step >= 0 && t.Step == m.lane.Diverged}
 	}
 	return mark{
 		held:     float64(m.held(t.Position)),
@@ -331,6 +385,7 @@ func (m mark) class(piece string) string {
 		name string
 	}{
 		{m.pinned, " pinned"}, {m.differs, " differs"}, {m.selected, " selected"}, {m.cause, " cause"}, {m.fed, " fed"},
+		{m.replaced, " replaced"}, {m.fold, " fold"},
 		{m.differs && piece == "", " silent"}, {m.differs && piece == "\n", " newline"},
 	} {
 		if extra.on {

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"fmt"
 	"strings"
 	"unicode"
 
@@ -44,7 +43,7 @@ func (r *results) passageSVG(name string, content passage) (drawn ui.Part, lines
 	t, first := content.layOut(flow.New(paperColumns)), 0
 	p := r.panes[name]
 	if name == "output" {
-		p = r.panes[fmt.Sprint(name, " ", content.lane.Index)]
+		p = r.panes[r.outputName(content.lane)]
 	}
 	if p != nil && p.text.Tokens() > 0 && t.Lines() > paperLines {
 		first = min(t.LineOf(p.text.Line(min(p.top/lineHeight, p.text.Lines()-1))[0].Token), t.Lines()-paperLines)
@@ -100,7 +99,7 @@ func (r *results) textsData() *sheet.Table {
 	t := &sheet.Table{Header: []string{"lane", "position", "step", "text as JSON", "share of heads holding"}}
 	for _, lane := range r.run.Shown() {
 		marks := r.marks(lane, "prompt", replay.Range{To: r.run.Positions()})
-		for _, content := range []passage{r.prompt(lane), r.output(lane, marks.at.Step)} {
+		for _, content := range []passage{r.prompt(lane), writtenBy(lane, marks.at.Step, false)} {
 			for i := range content.count {
 				token, step := content.token(i), sheet.Text("")
 				if token.Step >= 0 {
