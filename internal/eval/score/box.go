@@ -72,6 +72,9 @@ var (
 	offersAnother  = pattern(`\bor\b|或`)
 	scaleAfterBox  = pattern(`^(?:[ $]|\\\)|\\text\{)*(` + scaleWords + `)`)
 	factorAfterBox = pattern(`^ ?(?:\\pi\b|π|\\sqrt\{[^{}]*\})`)
+	// A box between these is only part of the answer, as in -\boxed{5}/2.
+	signBeforeBox   = pattern(`(?:^|[^\d\pL)}-])[-−]$`)
+	operandAfterBox = pattern(`^(?:[/^]| ?(?:[+×÷]|\\times|\\cdot) ?| [-/] )(?:\d+(?:\.\d+)?|\{\d+\})`)
 	// unitInLetters leaves out signs such as $, which mean something else in LaTeX.
 	unitInLetters = pattern(`^[a-z][a-z\d /]*$`)
 )
@@ -80,6 +83,9 @@ var (
 func withWhatFollows(content, after string) string {
 	if m := scaleAfterBox().FindStringSubmatch(after); m != nil {
 		return content + " " + m[1]
+	}
+	if operand := operandAfterBox().FindString(after); operand != "" {
+		return "(" + content + ")" + operand
 	}
 	if _, isNumber := plainNumber(content); !isNumber {
 		return content
@@ -95,7 +101,7 @@ func withWhatFollows(content, after string) string {
 func finalBoxes(text string, cutOff bool) string {
 	const longestGap = 60
 	boxes := lastBoxes(text)
-	if len(boxes) == 0 || deniedAt(text, boxes[0].start) {
+	if len(boxes) == 0 || deniedAt(text, boxes[0].start) || deniedAfter().MatchString(nearby(text, boxes[0].end)) {
 		return ""
 	}
 	after := text[boxes[0].end:]
@@ -103,6 +109,9 @@ func finalBoxes(text string, cutOff bool) string {
 		return ""
 	}
 	answer, listed := withWhatFollows(boxes[0].content, after), []string{boxes[0].content}
+	if signBeforeBox().MatchString(text[max(0, boxes[0].start-8):boxes[0].start]) {
+		answer = "-(" + answer + ")"
+	}
 	for i, earlier := range boxes[1:] {
 		gap := text[earlier.end:boxes[i].start]
 		if len(gap) > longestGap || !listsBoxes().MatchString(gap) || concludesBox().MatchString(gap) || retraction().MatchString(gap) {
@@ -152,7 +161,7 @@ func finalMaths(text string, cutOff bool) string {
 			return strings.ReplaceAll(m[1], "**", "")
 		}
 	}
-	if len(text) > maxMaths || proseWord().MatchString(text) {
+	if len(text) > maxMaths || proseWord().MatchString(text) || boxOpening().MatchString(text) {
 		return ""
 	}
 	return strings.Trim(text, "*")

@@ -25,7 +25,7 @@ var (
 	partOfName = pattern(`^(?:['’+#]|[-.]\pL\pL*\.|-\pL|\s*=)`)
 	// secondLetter follows a letter that is one of several.
 	secondLetter = pattern(`^[)\]}]*(?:,?\s*\(?(?:or(?: maybe| possibly| perhaps)?|/|或者?)\s*(?:option )?[(\[]?[A-J]\b` +
-		`|\s*(?:and|&|和|、)\s*[(\[]?[A-J]\b|[,;]\s*[(\[]?[A-J][)\]]?\s*(?:$|[.,]|and\b|or\b))`)
+		`|\s*(?:and|&|和|、)\s*[(\[]?[A-J]\b|[,;]\s*[(\[]?[A-J][)\]]?\s*(?:$|[.,]|and\b|or\b)| +[(\[]?[A-J][)\]]?[.\s]*$)`)
 	calledWrong = pattern(`(?i)^[)\]]?\s*(?:(?:is|seems|would be) (?:wrong|incorrect|not|false|out)|, (?:but|which)(?: that| this| it)? is (?:wrong|incorrect)|isn['’]t|can(?:not|['’]t)|\?|选?项?是?(?:错|不))`)
 	calledRight = pattern(`\b([A-J])[)\]]?(?: is (?:the )?(?:correct|right|best|answer)\b|\s*选?项?是?(?:正确|对的))`)
 	mention     = pattern(`(?i:option|choice|answer) [(\[]?([A-J])\b|\(([A-J])\)|(?m:^\s*[(\[]?([A-J])[.)\]]?\s*$)`)

@@ -172,6 +172,7 @@ var (
 	// onlyNumbers is the start of a text that is nothing but a list or a range, as "7, 120" is.
 	onlyNumbers  = pattern(`^[\s(\[$]*(?:-?\d+(?:\.\d+)?(?:[,;]| to)? )+$`)
 	deniedBefore = pattern(`(?i)(?:\bnot|n['’]t|不是)(?: be| equal(?: to)?)?[ *$]*(?:\\boxed\{)?$`)
+	deniedAfter  = pattern(`(?i)^[} *$]*(?:\\\))? ?(?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the answer))`)
 	opensAnswer  = pattern(`(?i)^(?:about|approximately|exactly|[\s$*~≈\\(\[])*$`)
 	goesOn       = pattern(`^[ $*]*(?:(?:,|;|and|to|[-+×*/x]|\\times|\\cdot)[ $*]*)+-?\d`)
 	decimalComma = pattern(`((?:^|[^\d,.(\[])\d+),(\d\d?(?:[^\d,]|$))`)
@@ -229,7 +230,7 @@ func numberStated(answer string) string {
 
 func lastNumber(text string) string {
 	for _, n := range slices.Backward(countingNumbers(text)) {
-		if deniedAt(text, n.start) {
+		if deniedAt(text, n.start) || deniedAfter().MatchString(nearby(text, n.end)) {
 			continue
 		}
 		if onlyNumbers().MatchString(text[:n.start]) {

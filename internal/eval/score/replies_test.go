@@ -231,3 +231,21 @@ func TestNothingToAgree(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatStandsAroundAnAnswerCounts(t *testing.T) {
+	for _, c := range []struct {
+		scorer           Spec
+		reply, reference string
+		want             float64
+	}{
+		{"boxed", `So $-\boxed{5}$.`, "5", 0}, {"boxed", `So $-\boxed{5}$.`, "-5", 1}, {"number", `-\boxed{5}`, "5", 0},
+		{"boxed", `\boxed{5}/2`, "5", 0}, {"boxed", `\boxed{5}/2`, "2.5", 1}, {"boxed", "Answer:\n- \\boxed{5}", "5", 1},
+		{"boxed", `\boxed{5} is wrong`, "5", 0}, {"number", `\boxed{5} is wrong`, "5", 0}, {"number", "It is 7. So 5 is wrong.", "5", 0},
+		{"choice", "Answer: B C", "B", 0}, {"choice", "Answer: B A good one", "B", 1},
+		{"contains", "It is non-toxic.", "toxic", 0}, {"contains", "Written in C++.", "C", 0}, {"contains", "In C++ and C.", "C", 1},
+	} {
+		if got := scoreOf(t, c.scorer, c.reply, c.reference); got.Score != c.want {
+			t.Errorf("%+v gives %+v", c, got)
+		}
+	}
+}

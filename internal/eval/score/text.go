@@ -46,7 +46,9 @@ func hasWords(text, words string) bool {
 		from += i
 		before, _ := utf8.DecodeLastRuneInString(text[:from])
 		after, _ := utf8.DecodeRuneInString(text[from+len(words):])
-		if !joins(before, first) && !joins(last, after) {
+		// "non-toxic" and "C++" are other words than "toxic" and "C".
+		otherWord := strings.HasSuffix(text[:from], "non-") || after == '#' || strings.HasPrefix(text[from+len(words):], "++")
+		if !joins(before, first) && !joins(last, after) && !otherWord {
 			return true
 		}
 	}
