@@ -13,9 +13,10 @@ import (
 )
 
 // servingLab serves h2o on the default model, under a bound so wide that the audit does not fire.
-func servingLab(b *testing.B, audit float64) *lab {
+func servingLab(b *testing.B, audit float64, weights string) *lab {
 	o := serving(testcert.Write(b, defaultModel(b), "h2o:budget=64", func(c *certify.Certificate) {
 		c.Settings["max_tokens"], c.Disagreement.UpperLimit = 64, 0.99
+		c.Settings["weights"] = weights
 	}))
 	o.Model, o.Audit, o.Engine.PrefixBytes = defaultModel(b), audit, 512<<20
 	l := newLab(b, o)
@@ -50,13 +51,17 @@ func (l *lab) load(clients, chats int) time.Duration {
 
 // BenchmarkSixteenClients gives their tokens a second as a multiple of one client's.
 func BenchmarkSixteenClients(b *testing.B) {
-	l := servingLab(b, 0)
-	reportRatio(b, "sixteen/one", func() time.Duration { return l.load(1, 2) }, func() time.Duration { return l.load(16, 32) })
+	for name, weights := range map[string]string{"16-bit": "", "q8": "q8"} {
+		b.Run(name, func(b *testing.B) {
+			l := servingLab(b, 0, weights)
+			reportRatio(b, "sixteen/one", func() time.Duration { return l.load(1, 2) }, func() time.Duration { return l.load(16, 32) })
+		})
+	}
 }
 
 // BenchmarkAudit gives the throughput of 16 clients under an audit of 5% as a share of that with none.
 func BenchmarkAudit(b *testing.B) {
-	plain, audited := servingLab(b, 0), servingLab(b, 0.05)
+	plain, audited := servingLab(b, 0, ""), servingLab(b, 0.05, "")
 	reportRatio(b, "audited/plain", func() time.Duration { return plain.load(16, 80) }, func() time.Duration { return audited.load(16, 80) })
 	b.ReportMetric(float64(audited.servedState().Audited)/float64(b.N), "audits/80")
 }
