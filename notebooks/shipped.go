@@ -10,7 +10,7 @@ const Tour = "tour.md"
 
 // Recordings names, for each shipped notebook that has one, the page's asset that holds
 // its results. The tour plays its own while the model downloads, and any other opens on it.
-var Recordings = map[string]string{Tour: "tour.zip"}
+var Recordings = map[string]string{Tour: "tour.zip", "reasoning.md": "reasoning.zip"}
 
 //go:embed *.md
 var shipped embed.FS

@@ -73,6 +73,15 @@ var claims = map[string]func(r []*experiment.Result) []bool{
 		l := r[0].Lanes
 		return []bool{says(l, "7316") == "#.#.###", l[6].Text == l[0].Text, l[6].Shadow.KL < l[2].Shadow.KL}
 	},
+	"reasoning.md": func(r []*experiment.Result) []bool {
+		l := r[0].Lanes
+		holds := []bool{r[0].PromptTokens == 89, l[0].ThinkingTokens == 546, l[0].Judged.Score == 1,
+			l[1].Shadow.KL < l[2].Shadow.KL, l[2].Shadow.KL < l[3].Shadow.KL, l[3].Shadow.KL < 0.35}
+		for _, evicting := range l[1:] {
+			holds = append(holds, evicting.ThinkingTokens == 700, *evicting.FirstDivergence >= 130, *evicting.FirstDivergence < 150)
+		}
+		return holds
+	},
 	"your-own-policy.md": func(r []*experiment.Result) []bool {
 		l := r[0].Lanes
 		return []bool{l[2].KeptDigest == l[1].KeptDigest, max(l[3].Shadow.KL, l[4].Shadow.KL) < l[1].Shadow.KL, l[1].Shadow.KL < l[5].Shadow.KL, l[6].Shadow.KL < l[3].Shadow.KL}
