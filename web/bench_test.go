@@ -35,8 +35,8 @@ func serveSynthetic(t testing.TB, shape synthetic.Shape) (s *testserver.Server, 
 	return testserver.Start(t, server.Options{Data: dir}), "e/" + link, stored
 }
 
-// firstScreen is true once each text in the window shows what its lane holds.
-const firstScreen = `(all => all.length > 0 && all.every(w => w.querySelector(".kept, .gone")))(
+// firstScreen is true once the answers and the strips are there, and each text in the window shows what its lane holds.
+const firstScreen = `(all => !!document.querySelector(".answer") && !!document.querySelector(".strip") && all.every(w => w.querySelector(".kept, .gone")))(
 	[...document.querySelectorAll(".window")].filter(w => w.getBoundingClientRect().top < innerHeight))`
 
 // opened waits for all prompts, as the lanes hold them. Those out of view come with the other figures.
@@ -87,12 +87,19 @@ const scrub = `new Promise(done => {
 })`
 
 func BenchmarkScrub(b *testing.B) {
-	s, link, stored := serveSynthetic(b, synthetic.Usual)
+	b.Run("usual", func(b *testing.B) { timeScrubbing(b, synthetic.Usual) })
+	b.Run("thinking", func(b *testing.B) { timeScrubbing(b, synthetic.Thinking) })
+}
+
+func timeScrubbing(b *testing.B, shape synthetic.Shape) {
+	s, link, stored := serveSynthetic(b, shape)
 	p := open(b, s.URL+link)
-	p.opened(synthetic.Usual.Lanes)
+	p.opened(shape.Lanes)
 	for _, figure := range []string{"texts", "kl", "retention", "heads"} {
 		b.Run(figure, func(b *testing.B) {
 			p.Locate(fmt.Sprintf(`[data-figure=%q]`, figure), "", 0, 0)
+			// The whole window is the figure's, and not the overview's, which scrubbing hardly changes.
+			p.Until(fmt.Sprintf(`(document.querySelector('[data-figure=%q]').scrollIntoView({behavior: "instant"}), true)`, figure))
 			tab.Eval[[]float64](p.Tab, scrub)
 			var times []float64
 			for b.Loop() {

@@ -83,7 +83,7 @@ func (l *Ledger) Length(step int) int { return l.moments[step].length }
 func (l *Ledger) Dropped(step int) bool { return l.start(step) < l.moments[step].end }
 
 // Held returns the share of the heads that hold each position after a step. It is
-// quickest for rising steps.
+// quickest for a step near the one before.
 func (l *Ledger) Held(step int) []float32 {
 	l.seek(step)
 	held := make([]float32, l.Length(step))
@@ -97,6 +97,13 @@ func (l *Ledger) share(dropped float32) float32 { return 1 - dropped/float32(l.h
 
 func (l *Ledger) seek(step int) {
 	l.dropped = append(l.dropped, make([]int32, l.positions-len(l.dropped))...)
+	// Going back undoes steps where that is shorter, as far as no turn has cleared their counts.
+	for 2*step >= l.applied && step+1 < l.applied && l.moments[l.applied-1].born == l.moments[l.applied-2].length {
+		l.applied--
+		for _, d := range l.drops[l.start(l.applied):l.moments[l.applied].end] {
+			l.dropped[d.position] -= d.heads
+		}
+	}
 	if step+1 < l.applied {
 		clear(l.dropped)
 		l.applied = 0

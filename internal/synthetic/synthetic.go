@@ -21,8 +21,9 @@ type Shape struct{ Positions, Steps, Layers, KVHeads, Lanes int }
 
 // The sizes that recordings are designed for.
 var (
-	Usual   = Shape{Positions: 5000, Steps: 1000, Layers: 30, KVHeads: 3, Lanes: 8}
-	Largest = Shape{Positions: 128000, Steps: 8000, Layers: 32, KVHeads: 8, Lanes: 8}
+	Usual    = Shape{Positions: 5000, Steps: 1000, Layers: 30, KVHeads: 3, Lanes: 8}
+	Thinking = Shape{Positions: 4500, Steps: 4000, Layers: 30, KVHeads: 3, Lanes: 8}
+	Largest  = Shape{Positions: 128000, Steps: 8000, Layers: 32, KVHeads: 8, Lanes: 8}
 )
 
 func (s Shape) prompt() int { return s.Positions - s.Steps }

@@ -41,6 +41,24 @@ func TestThinkingFoldsAndOnlyWhatFollowsIsJudged(t *testing.T) {
 	show(t, "experiment", thinker("", "", "many, scorer: number")).see("div.notice.error", "is not one number")
 }
 
+func TestAStripMarksTheDivergenceAndTheLoop(t *testing.T) {
+	s := ran(t, "{prompt: aaaa aaaa, raw: true, max_tokens: 200, ignore_eos: true, budget: 6, policies: [full, 'streaming:sinks=4']}")
+	lane := s.only().Run.Result.Lanes[1]
+	if lane.LoopAt == nil || lane.FirstDivergence == nil {
+		t.Fatalf("the lane must loop and diverge, and wrote %q", lane.Text)
+	}
+	starts := map[string]string{}
+	for _, row := range s.savedRows("strips") {
+		if row["lane"] == lane.Label {
+			starts[row["what"]] = row["first step"]
+		}
+	}
+	if starts["loop"] != strconv.Itoa(*lane.LoopAt) || starts["divergence"] != strconv.Itoa(*lane.FirstDivergence) {
+		t.Errorf("the bands start at %v", starts)
+	}
+	s.see("div.answer", fmt.Sprint("200 tokens · cut off · loops from step ", *lane.LoopAt))
+}
+
 func TestLanesScrollTogether(t *testing.T) {
 	s := ran(t, thinker(strings.Repeat("a\n", 30), "42", "42"))
 	s.click("button", "Show thinking")

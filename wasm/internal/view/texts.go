@@ -310,7 +310,7 @@ func (r *results) lines(name string, t *flow.Text, content passage, first, end i
 	from, to := position(t.Line(first)[0]), position(last[len(last)-1])
 	marks := r.marks(content.lane, name, replay.Range{From: min(from, to), To: max(from, to) + 1})
 	for i := first; i < end; i++ {
-		line := &ui.Node{Tag: "div", Key: strconv.Itoa(i)}
+		line := &ui.Node{Tag: "div"} // without a key, as changing a line's tokens costs less than making them anew
 		if t.Hangs(i) {
 			line.Class = "hangs"
 		}
