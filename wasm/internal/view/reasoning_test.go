@@ -5,6 +5,7 @@ package view
 import (
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,7 +43,8 @@ func TestThinkingFoldsAndOnlyWhatFollowsIsJudged(t *testing.T) {
 }
 
 func TestAStripMarksTheDivergenceAndTheLoop(t *testing.T) {
-	s := ran(t, "{prompt: aaaa aaaa, raw: true, max_tokens: 200, ignore_eos: true, budget: 6, policies: [full, 'streaming:sinks=4']}")
+	s := showOn(t, trial{model: filepath.Join(testserver.Model(), "..", "qwen2"),
+		source: "{prompt: hello there, raw: true, max_tokens: 130, ignore_eos: true, budget: 2, policies: [full, 'streaming:sinks=0']}"})
 	lane := s.only().Run.Result.Lanes[1]
 	if lane.LoopAt == nil || lane.FirstDivergence == nil {
 		t.Fatalf("the lane must loop and diverge, and wrote %q", lane.Text)
@@ -56,7 +58,7 @@ func TestAStripMarksTheDivergenceAndTheLoop(t *testing.T) {
 	if starts["loop"] != strconv.Itoa(*lane.LoopAt) || starts["divergence"] != strconv.Itoa(*lane.FirstDivergence) {
 		t.Errorf("the bands start at %v", starts)
 	}
-	s.see("div.answer", fmt.Sprint("200 tokens · cut off · loops from step ", *lane.LoopAt))
+	s.see("div.answer", fmt.Sprint("130 tokens · cut off · loops from step ", *lane.LoopAt))
 }
 
 func TestLanesScrollTogether(t *testing.T) {
