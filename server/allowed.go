@@ -90,8 +90,15 @@ func realFolders(folders []string) ([]string, error) {
 // allowFile returns the file that a client's path stands for. A file that is absent
 // and one that is out of bounds get the same answer, which so reveals nothing.
 func (s *Server) allowFile(name string) (string, error) {
+	if upload, ok := strings.CutPrefix(filepath.ToSlash(name), uploadsFolder+"/"); ok {
+		if _, found := s.uploads.find(upload); found {
+			return s.uploads.path(upload), nil
+		} else if len(s.options.Folders) == 0 {
+			return "", errNoUpload(upload)
+		}
+	}
 	if len(s.options.Folders) == 0 {
-		return "", protocol.Problemf(protocol.CodeForbidden, "this server lets clients read no files, so not %.200q; start it with --allow-folder", name)
+		return "", protocol.Problemf(protocol.CodeForbidden, "this server lets clients read no files, so not %.200q; upload it, or start the server with --allow-folder", name)
 	}
 	for _, folder := range s.options.Folders {
 		path := name

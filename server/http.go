@@ -77,6 +77,12 @@ func (s *Server) newRoutes() *http.ServeMux {
 		protocol.RouteServed:                 answer(s.listServed),
 		protocol.RouteClearFallback:          deletion(s.clearFallback),
 		protocol.RouteCheck:                  answer(s.check),
+		protocol.RouteModelChoices:           answer(s.modelChoices),
+		protocol.RouteModelFacts:             answer(s.modelFacts),
+		protocol.RouteUploads:                answer(s.uploads.list),
+		protocol.RouteUpload:                 answer(s.uploads.add),
+		protocol.RouteDeleteUpload:           deletion(s.uploads.remove),
+		protocol.RoutePreview:                answer(s.preview),
 		protocol.RouteRuns:                   answer(s.listRuns),
 		protocol.RouteDeleteRun:              deletion(func(r *http.Request) error { return s.remove(r.Context(), arg(r)) }),
 		protocol.RouteShare:                  answer(s.share),
@@ -113,9 +119,13 @@ func arg(r *http.Request) string { return r.PathValue("first") }
 
 // handle logs the route and never the path, which may hold a link.
 func (s *Server) handle(route string, h handler) http.Handler {
+	bodyBytes := s.limits.FrameBytes
+	if route == protocol.RouteUpload {
+		bodyBytes = protocol.MaxUploadBytes
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		start := time.Now()
-		r.Body = http.MaxBytesReader(w, r.Body, s.limits.FrameBytes)
+		r.Body = http.MaxBytesReader(w, r.Body, bodyBytes)
 		if err := safely(func() error { return h(w, r) }); err != nil {
 			s.refuse(w, r, err)
 		}

@@ -38,11 +38,16 @@ func notebookFile(name string) (string, error) {
 	if strings.EqualFold(filepath.Ext(stem), notebookSuffix) {
 		stem = stem[:len(stem)-len(notebookSuffix)]
 	}
-	odd := func(r rune) bool { return unicode.IsControl(r) || strings.ContainsRune(`/\:*?"<>|`, r) }
-	if stem == "" || stem[0] == '.' || len(stem) > maxNotebookName || !utf8.ValidString(stem) || strings.ContainsFunc(stem, odd) || !filepath.IsLocal(stem) {
+	if !isPlainName(stem) {
 		return "", experiment.Invalidf(`%.60q cannot name a notebook; use up to %d bytes, with no dot first and none of / \ : * ? " < > |`, name, maxNotebookName)
 	}
 	return stem + notebookSuffix, nil
+}
+
+// isPlainName reports whether every system takes a name for that of a visible file directly in a folder.
+func isPlainName(name string) bool {
+	odd := func(r rune) bool { return unicode.IsControl(r) || strings.ContainsRune(`/\:*?"<>|`, r) }
+	return name != "" && name[0] != '.' && len(name) <= maxNotebookName && utf8.ValidString(name) && !strings.ContainsFunc(name, odd) && filepath.IsLocal(name)
 }
 
 func (s *notebookFolder) path(file string) string { return filepath.Join(s.dir, file) }

@@ -19,7 +19,7 @@ const maxIDBytes = 128
 // requestKeys has the keys that each type of request takes beside type and id.
 // Those with a "!" are required.
 var requestKeys = map[string][]string{
-	protocol.TypeRun:    {"spec!", "detail"},
+	protocol.TypeRun:    {"spec!", "detail", "dry_run"},
 	protocol.TypeFollow: {"experiment!", "from", "detail"},
 	protocol.TypePin:    {"experiment!", "lane", "span", "detail"},
 	protocol.TypeReplay: {"experiment!", "watch!"},

@@ -12,6 +12,8 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/experiment"
 	"kvlab/engine/policy"
+	"kvlab/internal/eval/score"
+	evaltask "kvlab/internal/eval/task"
 	"kvlab/internal/store"
 	"kvlab/server/protocol"
 	"kvlab/web"
@@ -60,6 +62,7 @@ func (s *Server) info(r *http.Request) (protocol.Info, error) {
 	}
 	info.Device, info.Limits = s.options.Engine.Backend.Name(), s.limits
 	info.AnyHubModel, info.Files = len(s.options.Models) == 0, len(s.options.Folders) > 0
+	info.Generators, info.Scorers = evaltask.Generators(), append(score.Names(), s.options.Scorers...)
 	info.HasToken, info.Serves = s.guard.token != "", len(s.served) > 0
 	for _, name := range s.listedModels() {
 		info.Models = append(info.Models, protocol.Model{Name: name, Download: !engine.Local(name)})

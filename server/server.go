@@ -105,6 +105,7 @@ type Server struct {
 	guard     *guard
 	models    *models
 	notebooks *notebookFolder
+	uploads   *uploadFolder
 	metrics   *metrics
 	routes    *http.ServeMux
 	// Studies have a queue of their own, so that none holds up a notebook.
@@ -162,6 +163,8 @@ func New(o Options) (_ *Server, err error) {
 	if s.options.Folders, err = realFolders(o.Folders); err != nil {
 		return nil, err
 	}
+	notebooksDir := cmp.Or(o.Notebooks, filepath.Join(o.Data, "notebooks"))
+	s.notebooks, s.uploads = &notebookFolder{dir: notebooksDir}, &uploadFolder{dir: filepath.Join(notebooksDir, uploadsFolder)}
 	if err := s.readServed(); err != nil {
 		return nil, err
 	}
@@ -178,7 +181,6 @@ func New(o Options) (_ *Server, err error) {
 		return nil, errors.Join(err, s.store.Close())
 	}
 	s.models = newModels(o.Engine)
-	s.notebooks = &notebookFolder{dir: cmp.Or(o.Notebooks, filepath.Join(o.Data, "notebooks"))}
 	s.queue, s.studyQueue = newQueue(s.limits.Running*experimentSlots), newQueue(1)
 	s.work, s.stopWork = context.WithCancelCause(context.Background())
 	s.open, s.hangUp = context.WithCancel(context.Background())

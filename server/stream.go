@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"errors"
 
@@ -21,6 +22,7 @@ type stream struct {
 
 	// What the client has been sent so far.
 	reported experiment.Progress
+	interim  []byte
 	planned  bool
 	next     int
 }
@@ -48,6 +50,9 @@ func (st *stream) answer(r protocol.Request) (last protocol.Frame) {
 }
 
 func (st *stream) run(r protocol.Request) (protocol.Frame, error) {
+	if r.DryRun {
+		return st.forecast(*r.Spec)
+	}
 	link, id, err := st.server.startExperiment(&st.standing, *r.Spec)
 	if err != nil {
 		return protocol.Frame{}, err
@@ -136,11 +141,11 @@ func (st *stream) relayRun(link string, detail bool) (snapshot, error) {
 }
 
 func (st *stream) progress(now snapshot) error {
-	if now.progress == st.reported || now.progress.Phase == "" {
+	if now.progress == st.reported && bytes.Equal(now.interim, st.interim) || now.progress.Phase == "" {
 		return nil
 	}
-	st.reported = now.progress
-	return st.send(protocol.Frame{Type: protocol.TypeProgress, Progress: &now.progress, SecondsLeft: now.secondsLeft})
+	st.reported, st.interim = now.progress, now.interim
+	return st.send(protocol.Frame{Type: protocol.TypeProgress, Progress: &now.progress, SecondsLeft: now.secondsLeft, Interim: now.interim})
 }
 
 // catchUp sends what the client lacks of a snapshot.

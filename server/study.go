@@ -13,6 +13,8 @@ import (
 	"kvlab/engine"
 	"kvlab/engine/experiment"
 	"kvlab/engine/study"
+	"kvlab/engine/study/report"
+	"kvlab/engine/tune"
 	"kvlab/internal/recording"
 	"kvlab/server/protocol"
 )
@@ -20,49 +22,84 @@ import (
 // reportPolicy gives a report, which holds users' and models' text, no access to the server.
 const reportPolicy = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 
-// allowStudy checks all that needs no model and no task's content. asked changes when a file does.
-func (s *Server) allowStudy(text []byte) (spec study.Spec, asked string, err error) {
+// allowedStudy is a study or a tuning that may run.
+type allowedStudy struct {
+	study.Spec
+	// tuning is set for a text with the key tune.
+	tuning *tune.Spec
+	// asked changes when the content of a file does. Databases of the first release
+	// know a study by askedByDate, which has its files' sizes and dates instead.
+	asked, askedByDate string
+}
+
+// allowStudy checks all that needs no model and no task's items.
+func (s *Server) allowStudy(text []byte) (a allowedStudy, err error) {
 	if err := allowValues(text, studyValues); err != nil {
-		return spec, "", err
+		return a, err
 	}
-	if spec, err = study.Parse(text); err != nil {
-		return spec, "", err
+	if tune.Asked(text) {
+		a.tuning = new(tune.Spec)
+		*a.tuning, err = tune.Parse(text)
+		a.Spec = a.tuning.Study
+	} else {
+		a.Spec, err = study.Parse(text)
 	}
-	sources, err := s.allowSources(experiment.Spec{Model: spec.Model, Weights: spec.Weights, Policies: spec.Policies})
 	if err != nil {
-		return spec, "", err
+		return a, err
 	}
-	spec.Model, spec.Weights, spec.Policies = sources.Model, sources.Weights, sources.Policies
-	promptTokens, steps := 0, spec.MaxTokens
-	for _, t := range spec.Tasks {
+	sources, err := s.allowSources(experiment.Spec{Model: a.Model, Weights: a.Weights, Policies: a.Policies})
+	if err != nil {
+		return a, err
+	}
+	a.Model, a.Weights, a.Policies = sources.Model, sources.Weights, sources.Policies
+	promptTokens, steps := 0, a.MaxTokens
+	for _, t := range a.Tasks {
 		steps = max(steps, t.MaxTokens)
 		for _, length := range t.Length {
 			promptTokens = max(promptTokens, length)
 		}
 	}
-	if err := s.allowSize(promptTokens, len(spec.Policies)*max(1, len(spec.Budgets)), steps); err != nil {
-		return spec, "", err
+	if err := s.allowSize(promptTokens, len(a.Policies)*max(1, len(a.Budgets)), steps); err != nil {
+		return a, err
 	}
-	request := []any{spec}
+	request := []any{a.Spec}
+	if a.tuning != nil {
+		a.tuning.Study.Model, a.tuning.Study.Weights = a.Model, a.Weights
+		var written map[string]any            // it has the ranges, which the spec keeps to itself
+		_ = experiment.Decode(text, &written) // it was just parsed
+		request = append(request, written)
+	}
+	a.asked, a.askedByDate, err = s.nameStudy(a.Spec, request)
+	return a, err
+}
+
+// nameStudy allows a study's scorers and files, and names the request together with them.
+func (s *Server) nameStudy(spec study.Spec, request []any) (asked, askedByDate string, err error) {
 	for _, t := range spec.Tasks {
 		if t.Scorer.External() {
 			version, err := s.scorerVersion(t.Scorer)
 			if err != nil {
-				return spec, "", err
+				return "", "", err
 			}
 			request = append(request, version)
 		}
 	}
+	byDate := slices.Clone(request)
 	for _, name := range spec.Files() {
 		path, err := s.allowFile(name)
 		if err != nil {
-			return spec, "", err
+			return "", "", err
 		}
+		content, err := fileDigest(path)
+		if err != nil {
+			return "", "", err
+		}
+		request = append(request, content)
 		if info, err := os.Stat(path); err == nil {
-			request = append(request, info.Size(), info.ModTime().UnixNano())
+			byDate = append(byDate, info.Size(), info.ModTime().UnixNano())
 		}
 	}
-	return spec, s.asked(protocol.KindStudy, request), nil
+	return s.asked(protocol.KindStudy, request), s.asked(protocol.KindStudy, byDate), nil
 }
 
 // allowLengths spares the minutes that it takes to generate items which the full cache could not run.
@@ -76,29 +113,51 @@ func allowLengths(model *engine.Model, spec study.Spec) error {
 	return nil
 }
 
-func (s *Server) checkStudy(_ context.Context, text []byte, check *protocol.Check) (string, error) {
-	spec, asked, err := s.allowStudy(text)
-	check.Model = spec.Model
-	return asked, err
+func (s *Server) checkStudy(ctx context.Context, text []byte, check *protocol.Check) (asked string, err error) {
+	var a allowedStudy
+	err = s.limitCostly(ctx, func() (err error) {
+		a, err = s.allowStudy(text)
+		return err
+	})
+	check.Model = a.Model
+	if err != nil {
+		return "", err
+	}
+	for _, asked := range []string{a.asked, a.askedByDate} {
+		if _, _, err := s.store.Newest(asked); err == nil {
+			return asked, nil
+		}
+	}
+	if progress, err := s.store.Stopped(a.asked); err == nil {
+		check.Stopped = &progress
+	}
+	return a.asked, nil
 }
 
 func (st *stream) study(r protocol.Request) (done protocol.Frame, err error) {
 	s, text := st.server, string(r.Study)
 	_ = json.Unmarshal(r.Study, &text) // what is no string of YAML is the study's own JSON
-	spec, asked, err := s.allowStudy([]byte(text))
+	a, err := s.allowStudy([]byte(text))
 	if err != nil {
 		return done, err
 	}
+	what := "A study of "
+	if a.tuning != nil {
+		what = "A tuning on "
+	}
+	if r.DryRun && a.tuning != nil {
+		return done, experiment.Invalidf("a tuning has no estimate; its time grows with candidates and items under tune")
+	}
 	if r.DryRun {
 		err = st.attend(func(ctx context.Context, report func(experiment.Progress)) (err error) {
-			done.Report, err = s.estimate(ctx, spec, report)
+			done.Report, err = s.estimate(ctx, a.Spec, report)
 			return err
 		})
 		return done, err
 	}
-	name := cmp.Or(shorten(spec.Name), shorten("A study of "+spec.Tasks[0].Label()))
-	run := protocol.Run{Summary: protocol.Summary{Kind: protocol.KindStudy, Model: spec.Model, Title: name}, Study: text}
-	link, id, err := s.start(&st.standing, run, asked, func(t *task) error { return s.runStudy(t, &st.standing, spec) })
+	name := cmp.Or(shorten(a.Name), shorten(what+a.Tasks[0].Label()))
+	run := protocol.Run{Summary: protocol.Summary{Kind: protocol.KindStudy, Model: a.Model, Title: name}, Study: text}
+	link, id, err := s.start(&st.standing, run, a.asked, func(t *task) error { return s.runStudy(t, &st.standing, a) })
 	if err != nil {
 		return done, err
 	}
@@ -128,10 +187,14 @@ func (s *Server) estimate(ctx context.Context, spec study.Spec, report func(expe
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(estimate)
+	return json.Marshal(struct {
+		*study.Estimate
+		Text []string `json:"text"`
+	}{estimate, estimate.Paragraphs()})
 }
 
-func (s *Server) runStudy(t *task, c *standing, spec study.Spec) error {
+func (s *Server) runStudy(t *task, c *standing, a allowedStudy) error {
+	spec := a.Spec
 	leave, err := s.studyQueue.acquire(t.ctx, &c.studies, 1, t.report)
 	if err != nil {
 		return err
@@ -146,6 +209,9 @@ func (s *Server) runStudy(t *task, c *standing, spec study.Spec) error {
 		return err
 	}
 	t.report(experiment.Progress{Phase: protocol.PhaseStudy, Detail: "reading"})
+	if a.tuning != nil {
+		return s.runTuning(t, model, *a.tuning)
+	}
 	opened, err := study.Open(t.ctx, spec, study.Env{Open: s.openFile, AllowScorer: s.allowScorer, Tokenizer: model.Tokenizer()})
 	if err != nil {
 		return err
@@ -170,10 +236,13 @@ func (s *Server) studyOptions(t *task) study.Options {
 	var timings queueClient
 	return study.Options{
 		Progress: func(p study.Progress) {
-			t.change(func(now *snapshot) {
-				now.progress = experiment.Progress{Phase: protocol.PhaseStudy, Detail: p.Phase, Done: int64(p.Done), Total: int64(p.Total)}
-				now.secondsLeft = p.SecondsLeft
-			})
+			progress := experiment.Progress{Phase: protocol.PhaseStudy, Detail: p.Phase, Done: int64(p.Done), Total: int64(p.Total)}
+			_ = s.store.NoteProgress(t.id, progress) // a store that fails will also fail the next item
+			t.change(func(now *snapshot) { now.progress, now.secondsLeft = progress, p.SecondsLeft })
+		},
+		Interim: func(scores report.Interim) {
+			data, _ := json.Marshal(scores) // scores are finite
+			t.change(func(now *snapshot) { now.interim = data })
 		},
 		// Items share the engine's passes with experiments. A timing needs the device
 		// to itself, so it takes its turn in their queue, for all the slots.

@@ -33,6 +33,8 @@ type snapshot struct {
 	recording.Recording
 	progress    experiment.Progress
 	secondsLeft float64
+	// interim has a study's scores so far, as JSON.
+	interim []byte
 	// merged says that an equal run has taken over this one's links.
 	merged bool
 }

@@ -19,7 +19,6 @@ import (
 
 	"kvlab/engine/certify"
 	"kvlab/engine/experiment"
-	"kvlab/engine/study"
 	"kvlab/internal/store"
 	"kvlab/notebooks"
 	"kvlab/server"
@@ -200,7 +199,7 @@ func (j *exportJob) addCell(cell notebooks.Cell) error {
 		}
 		return cell.Locate(j.addExperiment(spec))
 	case notebooks.Study:
-		spec, err := study.Parse([]byte(cell.Source))
+		spec, err := parseStudyCell(cell)
 		if err := cmp.Or(cell.Err(), cell.Locate(err)); err != nil {
 			return err
 		}

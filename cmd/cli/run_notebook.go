@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"kvlab/engine/experiment"
+	"kvlab/engine/tune"
 	"kvlab/notebooks"
 )
 
@@ -75,6 +76,9 @@ func (r *runner) runNotebook(data []byte) error {
 func (r *runner) runCell(cell notebooks.Cell) (any, string, error) {
 	if err := cell.Err(); err != nil {
 		return nil, "", err
+	}
+	if cell.Kind == notebooks.Study && tune.Asked([]byte(cell.Source)) {
+		return r.runTuningCell(cell)
 	}
 	if cell.Kind == notebooks.Study {
 		return r.runStudyCell(cell)

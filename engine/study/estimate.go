@@ -200,11 +200,24 @@ func (s *Study) time(ctx context.Context, m *engine.Model, cost *Estimate) error
 // WriteText writes the estimate for a terminal.
 func (e *Estimate) WriteText(w io.Writer) error {
 	var text strings.Builder
-	say := func(format string, args ...any) { text.WriteString(words.Wrap("", fmt.Sprintf(format, args...))) }
+	for _, paragraph := range e.Paragraphs() {
+		if item, listed := strings.CutPrefix(paragraph, "- "); listed {
+			text.WriteString(words.Wrap("- ", item))
+		} else {
+			text.WriteString(words.Wrap("", paragraph))
+		}
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+// Paragraphs gives the estimate in words, the study's name first. An item of a list begins with "- ".
+func (e *Estimate) Paragraphs() (all []string) {
+	say := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
 	say("%s", e.Name)
 	say("Study %s: %s (%s) by %s, on %s.", e.ID, words.Plural(e.Items, "item"), e.Splits, words.Plural(len(e.Arms), "arm"), e.Model)
 	for _, line := range slices.Concat(e.Tasks, e.Notes) {
-		text.WriteString(words.Wrap("- ", line))
+		say("- %s", line)
 	}
 	say("%d of %s are saved with all their arms. The rest take %s and at most %s.", e.Saved, words.Plural(e.Runs, "run"),
 		words.Plural(int(e.PromptTokens), "prompt token"), words.Plural(int(e.OutputTokens), "output token"))
@@ -220,6 +233,5 @@ func (e *Estimate) WriteText(w io.Writer) error {
 	if !e.SetAsideKnown {
 		say("Items that can show no harm come on top of these. Once the study has run with only: [tuning], a dry run allows for them.")
 	}
-	_, err := io.WriteString(w, text.String())
-	return err
+	return all
 }

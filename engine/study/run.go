@@ -21,6 +21,9 @@ import (
 type Options struct {
 	// Progress is called as work ends, by one goroutine at a time.
 	Progress func(Progress)
+	// Interim is called as each item ends or is found saved, by one goroutine at a time.
+	// It leaves out the items that a program or a judge scores.
+	Interim func(report.Interim)
 	// Parallel bounds the items in flight. With 0, items start as lanes end, so that
 	// some 64 lanes share a batch.
 	Parallel int
@@ -61,6 +64,7 @@ type runner struct {
 
 	mu       sync.Mutex
 	failures int
+	interim  report.Interim
 }
 
 // Run computes what the store lacks, saves each item as it ends, and reports. It
@@ -138,6 +142,7 @@ func (r *runner) phase(ctx context.Context, name string, all units, arms []arm) 
 		}
 		missing := have.missing(arms)
 		if len(missing) == 0 {
+			r.addToInterim(ctx, u, arms)
 			continue
 		}
 		seats, err := lanes.admit(ctx, len(missing))
@@ -149,6 +154,7 @@ func (r *runner) phase(ctx context.Context, name string, all units, arms []arm) 
 			if err := r.compute(ctx, u, have.Outputs[0], missing, seats.follow()); err != nil {
 				return err
 			}
+			r.addToInterim(ctx, u, arms)
 			meter.add(u.weight())
 			return nil
 		})

@@ -128,7 +128,7 @@ func (t *tally) regression(it scoredItem, i int) report.Regression {
 	spec.Policies = []experiment.Policy{fullCache, a.lane().With("label", a.label)}
 	return report.Regression{
 		Item: it.id, Arm: a.label, FullScore: r.Outputs[0].Score, Score: r.Outputs[i].Score,
-		FullOutput: r.Outputs[0].text(), Output: r.Outputs[i].text(), Experiment: spec,
+		FullOutput: r.Outputs[0].text(), Output: r.Outputs[i].text(), Answers: slices.Concat(it.References...), Experiment: spec,
 	}
 }
 

@@ -23,6 +23,7 @@ const (
 	// TypeRun runs Spec; it also reads Detail. The stream is TypeAccepted, any
 	// number of TypeProgress (one has the Plan), a TypeStep for each step, and
 	// TypeDone with the Result. What was run before is streamed from its recording.
+	// With DryRun there is no TypeAccepted, and Report is a Forecast.
 	TypeRun = "run"
 	// TypeFollow streams the experiment or study that Experiment names, as its
 	// first stream was, but with steps starting at From; it also reads Detail.
@@ -40,6 +41,7 @@ const (
 	TypeFetch = "fetch"
 	// TypeStudy runs Study. The stream is TypeAccepted, TypeProgress, and TypeDone
 	// with the Report. With DryRun there is no TypeAccepted and Report is the cost.
+	// A Study with the key tune is a tuning, whose Report has its result under the key tuning.
 	TypeStudy = "study"
 	// TypeCancel stops the work of the open stream ID, which ends with CodeCancelled.
 	// It has no answer of its own, and does nothing if the stream has ended.
@@ -106,6 +108,8 @@ type Frame struct {
 	*experiment.Progress
 	Plan        *experiment.Plan `json:"plan,omitempty"`
 	SecondsLeft float64          `json:"seconds_left,omitempty"`
+	// Interim has a study's scores so far, as a report.Interim.
+	Interim json.RawMessage `json:"interim,omitempty"`
 
 	*experiment.Step
 	// Ledger has, for each lane, this step's piece of ViewLedger for all heads.

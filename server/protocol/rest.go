@@ -103,6 +103,9 @@ type Info struct {
 	AnyHubModel bool `json:"any_hub_model,omitempty"`
 	// Files says that studies and certificates may name files in the operator's folders.
 	Files bool `json:"files,omitempty"`
+	// Generators and Scorers are those that a study's tasks may name.
+	Generators []string `json:"generators,omitempty"`
+	Scorers    []string `json:"scorers,omitempty"`
 	// HasToken says that the server has a token, so that there is a session to end.
 	HasToken bool `json:"has_token,omitempty"`
 	// Serves says that the operator has named policies or certificates, which RouteServed lists.
@@ -158,6 +161,8 @@ type Check struct {
 	// StateRunning or StateDone, if there is one. So results come back after a reload.
 	Experiment string `json:"experiment,omitempty"`
 	State      string `json:"state,omitempty"`
+	// Stopped is how far a study came that has only been cut short. Sent again, it goes on from there.
+	Stopped *experiment.Progress `json:"stopped,omitempty"`
 }
 
 // The kinds of a Link. A Run has one of the first two.

@@ -295,6 +295,8 @@ type Regression struct {
 	Score      float64 `json:"score"`
 	FullOutput string  `json:"full_output"`
 	Output     string  `json:"output"`
+	// Answers are the item's right ones, if it has any.
+	Answers []string `json:"answers,omitempty"`
 	// Experiment runs it again with the full cache and the arm side by side.
 	Experiment experiment.Spec `json:"experiment"`
 }

@@ -130,9 +130,12 @@ func (s Spec) Label() string {
 	return cmp.Or(s.Name, s.kind(), base, "task")
 }
 
+// Generators lists the kinds that make their own items.
+func Generators() []string { return slices.Sorted(maps.Keys(generators)) }
+
 // Kinds lists the generators and the formats.
 func Kinds() []string {
-	return slices.Concat(slices.Sorted(maps.Keys(generators)), slices.Sorted(maps.Keys(formats)), []string{kindPerplexity})
+	return slices.Concat(Generators(), slices.Sorted(maps.Keys(formats)), []string{kindPerplexity})
 }
 
 // Read streams the items, afresh each time that it is ranged over. An error is the

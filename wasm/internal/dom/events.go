@@ -8,6 +8,7 @@ import (
 	"syscall/js"
 
 	"kvlab/notebooks"
+	"kvlab/server/protocol"
 	"kvlab/wasm/internal/ui"
 )
 
@@ -113,8 +114,8 @@ func (p *Page) upload(e *element) {
 	if !file.Truthy() {
 		return
 	}
-	// One byte past the limit is enough for the parser to refuse the file.
-	await(file.Call("slice", 0, notebooks.MaxBytes+1).Call("arrayBuffer"), func(buffer js.Value) {
+	// One byte past the limit is enough for the file to be refused.
+	await(file.Call("slice", 0, max(notebooks.MaxBytes, protocol.MaxUploadBytes)+1).Call("arrayBuffer"), func(buffer js.Value) {
 		e.js.Set("value", "")
 		p.dispatch(e, ui.Upload, &ui.Event{Name: file.Get("name").String(), Value: string(fromJS(buffer))})
 	}, func(js.Value) { p.dispatch(e, ui.Upload, &ui.Event{}) })

@@ -72,7 +72,7 @@ func newRun(source api.Source) *Run {
 // Start sends a request that runs or follows something. It calls changed after each frame.
 func Start(c *api.Client, request protocol.Request, spec *experiment.Spec, changed func()) *Run {
 	r := newRun(c)
-	r.Spec, request.Detail = spec, request.Type != protocol.TypeStudy
+	r.Spec, request.Detail = spec, request.Type != protocol.TypeStudy && !request.DryRun
 	r.Task.start(c, request, func(f protocol.Frame) {
 		r.receive(f)
 		changed()

@@ -13,6 +13,8 @@ type Task struct {
 	// Progress is the latest report, and empty before the first.
 	Progress    experiment.Progress
 	SecondsLeft float64
+	// Interim has a study's scores so far, as JSON.
+	Interim []byte
 	// Problem is why it failed. Cancelling is no failure.
 	Problem    *protocol.Problem
 	Cancelling bool
@@ -45,7 +47,7 @@ func (t *Task) start(c *api.Client, request protocol.Request, receive func(proto
 	t.stream = c.Open(request, func(f protocol.Frame) {
 		switch {
 		case f.Type == protocol.TypeProgress && f.Progress != nil:
-			t.Progress, t.SecondsLeft = *f.Progress, f.SecondsLeft
+			t.Progress, t.SecondsLeft, t.Interim = *f.Progress, f.SecondsLeft, f.Interim
 		case f.Type == protocol.TypeStep:
 			t.Progress = experiment.Progress{}
 		case f.Type == protocol.TypeDone || f.Type == protocol.TypeError:

@@ -44,6 +44,8 @@ const (
 	DialogShare     Dialog = "share"
 	DialogLinks     Dialog = "links"
 	DialogPaste     Dialog = "paste"
+	DialogModels    Dialog = "models"
+	DialogUploads   Dialog = "uploads"
 	DialogServed    Dialog = "served"
 	DialogCommands  Dialog = "commands"
 	DialogHelp      Dialog = "help"
@@ -69,6 +71,8 @@ type App struct {
 	Notebooks     []protocol.Notebook
 	Links         []protocol.Link
 	Served        []protocol.Served
+	Uploads       []protocol.Upload
+	Models        []*ModelChoice
 	Sharing       Sharing
 	Notice        *Notice
 
@@ -162,6 +166,8 @@ func (a *App) Open(d Dialog) {
 			}
 			a.Notebooks, a.DialogProblem = list, problem
 		})
+	case DialogUploads:
+		a.readUploads()
 	case DialogServed:
 		a.readServed()
 	case DialogLinks, DialogShare:

@@ -34,15 +34,21 @@ type Cell struct {
 	// Run is the result on show. Job is the latest run that was started, which
 	// takes its place once it has something to show.
 	Run, Job *replay.Run
-	// Estimate is a study's dry run.
+	// Estimate is a dry run.
 	Estimate *replay.Run
 	// Recorded says that Run is a shipped recording, and not from this machine.
 	Recorded bool
 	// Loading is set while a stored result is fetched.
 	Loading bool
+	// Uploading names the file that is on its way to the server, and UploadProblem says why the last was refused.
+	Uploading     string
+	UploadProblem *protocol.Problem
 
 	// digest stands for what the text means, and ranDigest for what Run came from.
 	digest, ranDigest string
+	// outdated says that the server does not take Run for the result of this study, whose files only it can read.
+	outdated bool
+	previews map[string]*protocol.Preview
 	// cursor waits for a Run.
 	cursor replay.Cursor
 	// previewed is set once the notebook's recording was asked for.
@@ -55,8 +61,10 @@ func (c *Cell) FocusID() string { return c.ID + "-text" }
 // FaultID is the id of the field that the cell's problem is about.
 func (c *Cell) FaultID() string { return c.ID + "-fault" }
 
-// Stale reports whether the result on show came from another text.
-func (c *Cell) Stale() bool { return c.Run != nil && !c.Recorded && c.ranDigest != c.digest }
+// Stale reports whether the result on show came from another text, or from other files.
+func (c *Cell) Stale() bool {
+	return c.Run != nil && !c.Recorded && (c.ranDigest != c.digest || c.outdated)
+}
 
 // Running reports whether the cell waits for the server.
 func (c *Cell) Running() bool { return c.Job != nil && c.Job.Running() }
@@ -81,7 +89,12 @@ func (c *Cell) parse() {
 		return
 	}
 	c.Form, _ = form.Parse(c.Source)
+	before := c.digest
 	c.Spec, c.digest = nil, digest(c.Source)
+	if c.Kind == notebooks.Study {
+		c.digest = digest(studyMeaning(c.Source))
+		c.outdated = c.outdated && c.digest == before
+	}
 	alone := c.Cell
 	alone.Line = 0
 	err := alone.Err()
@@ -124,16 +137,23 @@ func (a *App) check(c *Cell) {
 		a.recallResult(c)
 		return
 	}
+	a.readPreviews(c)
+	job, wasRunning := c.Job, c.Running()
 	call := api.To(protocol.RouteCheck, string(c.Kind)).With([]byte(source + "\n"))
 	api.JSON(a.Client, call, func(check protocol.Check, problem *protocol.Problem) {
 		if problem != nil || a.Doc != d || c.Source != source {
 			return
 		}
+		if c.Kind == notebooks.Study && (c.Job != job || wasRunning) {
+			return // the answer is from before that run's end, after which it is asked again
+		}
+		c.outdated = c.Kind == notebooks.Study && c.Run != nil && c.Run.ID != check.Experiment
 		switch c.Check = check; {
 		case c.Running() || c.Run != nil && !c.Stale():
 		case check.Experiment == "":
 			a.recallResult(c)
 			a.openOnRecording(c)
+		case check.State == protocol.StateRunning && job != nil && job.ID == check.Experiment: // it was followed to its failure
 		case check.State == protocol.StateRunning:
 			a.start(c, protocol.Request{Type: protocol.TypeFollow, Experiment: check.Experiment})
 		default:
@@ -150,6 +170,7 @@ func (a *App) openStored(c *Cell, link, ranDigest string) {
 		if c.Loading = false; problem == nil && c.Job == job {
 			c.Job = nil
 			c.adopt(run, ranDigest)
+			c.outdated = c.Kind == notebooks.Study && link != c.Check.Experiment
 		}
 	})
 }
@@ -193,7 +214,7 @@ func (c *Cell) adopt(run *replay.Run, ranDigest string) {
 		c.Run.Leave()
 	}
 	run.Cursor, c.cursor = c.cursor, replay.NewCursor()
-	c.Run, c.ranDigest, c.Recorded = run, ranDigest, false
+	c.Run, c.ranDigest, c.Recorded, c.outdated = run, ranDigest, false, false
 }
 
 func (c *Cell) leave() {

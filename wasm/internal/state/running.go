@@ -25,6 +25,7 @@ func (a *App) Run(c *Cell) {
 		c.dropEstimate()
 		a.start(c, protocol.Request{Type: protocol.TypeStudy, Study: c.studyText()})
 	case c.Spec != nil:
+		c.dropEstimate()
 		a.start(c, protocol.Request{Type: protocol.TypeRun, Spec: c.Spec})
 	default:
 		c.Open = true
@@ -32,10 +33,19 @@ func (a *App) Run(c *Cell) {
 	}
 }
 
-// Estimate asks what a study would cost, and runs none of its items.
+// CanEstimate reports whether the cell is a study or a sound experiment.
+func (c *Cell) CanEstimate() bool {
+	return c.Spec != nil || c.Kind == notebooks.Study && !c.IsTuning()
+}
+
+// Estimate asks what a cell would cost, without running it.
 func (a *App) Estimate(c *Cell) {
 	c.dropEstimate()
-	c.Estimate = replay.Start(a.Client, protocol.Request{Type: protocol.TypeStudy, Study: c.studyText(), DryRun: true}, nil, func() {})
+	request := protocol.Request{Type: protocol.TypeRun, Spec: c.Spec, DryRun: true}
+	if c.Kind == notebooks.Study {
+		request.Type, request.Study = protocol.TypeStudy, c.studyText()
+	}
+	c.Estimate = replay.Start(a.Client, request, nil, func() {})
 }
 
 func (c *Cell) dropEstimate() {
@@ -97,6 +107,10 @@ func (a *App) start(c *Cell, request protocol.Request) {
 			a.showRecording(c, (*replay.Run).TogglePlay)
 		}
 		if !job.Running() {
+			if c.Kind == notebooks.Study {
+				c.Check.Stopped = nil
+				a.check(c)
+			}
 			a.runNext(d)
 		}
 	})

@@ -144,7 +144,7 @@ func (d *Doc) isGone(file protocol.Notebook, problem *protocol.Problem) bool {
 }
 
 // Refresh takes in a change that was made on disk or in another tab, if nothing here is unsaved.
-func (a *App) Refresh() { a.refresh(func() {}) }
+func (a *App) Refresh() { a.refresh(a.checkStudies) }
 
 // refresh calls then when it has ended, whatever it found.
 func (a *App) refresh(then func()) {

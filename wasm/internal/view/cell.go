@@ -19,6 +19,9 @@ var kindNames = map[notebooks.Kind]string{notebooks.Prose: "Prose", notebooks.Ex
 
 func (p *Page) cell(c *state.Cell, number int) *ui.Node {
 	d, name := p.app.Doc, fmt.Sprint(kindNames[c.Kind], " ", number)
+	if c.IsTuning() {
+		name = fmt.Sprint("Tuning ", number)
+	}
 	common := ui.Group{
 		ui.Key(c.ID), attr("id", c.ID), attr("tabindex", "-1"), role("group"), labelled(name), ui.If(d.Active == c, ui.Class("active")),
 		ui.On("focusin", func(*ui.Event) { d.Active = c }),
@@ -71,7 +74,11 @@ func (p *Page) adders(after *state.Cell) *ui.Node {
 	for _, kind := range []notebooks.Kind{notebooks.Prose, notebooks.Experiment, notebooks.Study} {
 		buttons = append(buttons, quiet("+ "+kindNames[kind], func() { p.add(after, kind) }))
 	}
-	return el("div.tools", buttons)
+	return el("div.tools", buttons, quiet("+ Tuning", func() { p.addTuning(after) }))
+}
+
+func (p *Page) addTuning(after *state.Cell) {
+	p.app.Add(p.app.Doc.After(after), notebooks.Study, state.ExampleTuning)
 }
 
 func (p *Page) add(after *state.Cell, kind notebooks.Kind) {
@@ -93,7 +100,8 @@ func (p *Page) cellHead(c *state.Cell, name string) *ui.Node {
 		el("div.cell-title", el("strong", text(name)), ui.If(c.Stale(), el("span.badge.stale", text("Stale"))), p.decision(c), el("span.note", text(p.describe(c)))),
 		el("div.tools",
 			quiet("Settings", c.ToggleSettings, attr("aria-expanded", fmt.Sprint(c.Open))),
-			ui.If(c.Kind == notebooks.Study && !a.Doc.ReadOnly, quiet("Estimate", func() { a.Estimate(c) }, attr("title", "What it would cost, without running it"))),
+			ui.If(c.CanEstimate() && !a.Doc.ReadOnly, quiet("Estimate", func() { a.Estimate(c) }, ui.If(c.Kind != notebooks.Study, optional),
+				attr("title", "What it would cost, without running it"))),
 			ui.If(canVerify, quiet("Verify", func() { a.Verify(c) }, attr("title", "Run it again and compare"))),
 			ui.If(!a.Doc.ReadOnly, quiet("Share", func() { a.Share(c) }), p.cellTools(c))))
 }
@@ -101,12 +109,17 @@ func (p *Page) cellHead(c *state.Cell, name string) *ui.Node {
 // decision gives a study's verdict in short, as the report ends with it, far below.
 func (p *Page) decision(c *state.Cell) *ui.Node {
 	r := p.resultsOf(c)
-	if r == nil || r.run.Report == nil || r.readReport() != nil {
+	if r == nil || r.run.Report == nil || r.readReport() != nil || r.study.Tuning != nil {
 		return nil
-	} else if verdict := r.study.Verdict; verdict.Ship {
-		return el("span.badge", text("Ship "+verdict.Arm))
 	}
-	return el("span.badge", text("Keep the full cache"))
+	words := "Keep the full cache"
+	if r.study.Verdict.Ship {
+		words = "Ship " + r.study.Verdict.Arm
+	}
+	if r.study.Exploratory {
+		return el("span.badge.exploratory", attr("title", "The study changed after its items had been looked at"), text(words+" (exploratory)"))
+	}
+	return el("span.badge", text(words))
 }
 
 // describe sums up a cell for when its settings are closed.
@@ -116,7 +129,7 @@ func (p *Page) describe(c *state.Cell) string {
 		for _, policy := range c.Form.Policies() {
 			policies = append(policies, cmp.Or(policy.Option("label"), policy.Name()))
 		}
-		facts := []string{c.Form.Text("name"), strings.Join(policies, ", "), c.Form.List("budgets")}
+		facts := []string{c.Form.Text("name"), strings.Join(policies, ", "), cmp.Or(c.Form.List("budgets"), c.Form.Text("budget"))}
 		return strings.Join(slices.DeleteFunc(facts, func(fact string) bool { return fact == "" }), " · ")
 	}
 	if c.Spec == nil {
@@ -141,7 +154,7 @@ func (p *Page) describe(c *state.Cell) string {
 
 // status says what the cell waits for, or why it has nothing new to show.
 func (p *Page) status(c *state.Cell) *ui.Node {
-	parts := ui.Group{problemNotice(c.Check.Problem)}
+	parts := ui.Group{problemNotice(c.Check.Problem), p.stopped(c)}
 	switch job := c.Job; {
 	case c.Running() && p.app.Client.Locked:
 		parts = append(parts, note("Waiting for you to sign in."))
@@ -157,12 +170,16 @@ func (p *Page) status(c *state.Cell) *ui.Node {
 		parts = append(parts, note("Waiting for its turn."))
 	case c.Loading:
 		parts = append(parts, el("p.note", role("status"), text("Fetching the stored result…")))
+	case c.Check.Stopped != nil && (job == nil || job.Problem == nil || slices.Contains([]string{protocol.CodeCancelled, protocol.CodeStopping}, job.Problem.Code)):
+		// The notice above says it all.
 	case job != nil && job.Problem != nil && job.Problem.Code != protocol.CodeCancelled:
 		parts = append(parts, ui.If(c.Check.Problem == nil || c.Check.Problem.Message != job.Problem.Message, problemNotice(job.Problem)))
 	case c.Run != nil && c.Run.Problem != nil && !c.Stale():
 		parts = append(parts, note("This run was stopped after %s.", look.Plural(len(c.Run.Series), "step", "steps")))
 	case job != nil && job.Problem != nil:
 		parts = append(parts, note("The run was cancelled."))
+	case c.FilesChanged():
+		parts = append(parts, el("p.note.stale", text("A file that this cell reads has changed since the results below were made. Run the cell to bring them up to date.")))
 	case c.Stale():
 		parts = append(parts, el("p.note.stale", text("The settings have changed since the results below were made. Run the cell to bring them up to date.")))
 	case c.Run == nil && p.app.Doc.ReadOnly:
@@ -170,7 +187,7 @@ func (p *Page) status(c *state.Cell) *ui.Node {
 	case c.Run == nil && c.Check.Download:
 		parts = append(parts, note("Ready. The first run downloads %s.", c.Check.Model))
 	}
-	return el("div.status", parts, estimate(c.Estimate), p.verdict(c))
+	return el("div.status", parts, interim(c), estimate(c), p.verdict(c))
 }
 
 func (p *Page) verdict(c *state.Cell) ui.Part {

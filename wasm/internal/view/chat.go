@@ -61,7 +61,7 @@ func (p *Page) pasteForm() ui.Part {
 	return el("form.paste",
 		ui.On("submit", func(e *ui.Event) {
 			e.Handled = true
-			p.app.PasteChat(p.pasting, p.entry)
+			p.app.PasteChat(p.editing, p.entry)
 		}),
 		field("A list of messages, or an exported request, in JSON or YAML",
 			el("textarea", attr("rows", "10"), attr("autofocus", ""), attr("required", ""), attr("spellcheck", "false"), attr(ui.Value, p.entry),

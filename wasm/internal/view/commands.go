@@ -45,6 +45,7 @@ func (p *Page) commands() []command {
 		{"Add prose", "", false, add(notebooks.Prose)},
 		{"Add an experiment", "", false, add(notebooks.Experiment)},
 		{"Add a study", "", false, add(notebooks.Study)},
+		{"Add a tuning", "", false, when(editing, func() { p.addTuning(d.Active) })},
 		{"Move the cell up", "Alt+↑", false, onCell(func(c *state.Cell) { a.Move(c, -1) })},
 		{"Move the cell down", "Alt+↓", false, onCell(func(c *state.Cell) { a.Move(c, 1) })},
 		{"Duplicate the cell", "", false, onCell(a.Duplicate)},

@@ -143,6 +143,9 @@ func progressWords(p experiment.Progress, doing string) (phase, count string) {
 	case protocol.PhaseQueued:
 		return "Waiting in the queue", "place " + of("")
 	case protocol.PhaseStudy:
+		if stage := studyStage(p); stage != "" {
+			return doing + ": " + stage, strings.TrimSpace(of(""))
+		}
 		return doing, of("items")
 	}
 	return doing, of("steps")

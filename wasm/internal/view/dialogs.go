@@ -23,7 +23,7 @@ func (p *Page) opens(d state.Dialog) func() {
 }
 
 func (p *Page) pasteInto(c *state.Cell) {
-	p.pasting = c
+	p.editing = c
 	p.opens(state.DialogPaste)()
 }
 
@@ -47,6 +47,10 @@ func (p *Page) dialog() *ui.Node {
 		title, body = "Shared links", p.linkList()
 	case state.DialogPaste:
 		title, body = "Paste a chat", p.pasteForm()
+	case state.DialogModels:
+		title, body = "Choose a model", p.modelPicker()
+	case state.DialogUploads:
+		title, body = "Uploaded files", p.uploadList()
 	case state.DialogServed:
 		title, body = "Served names", p.servedList()
 	case state.DialogCommands:

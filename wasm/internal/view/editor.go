@@ -29,8 +29,6 @@ func (p *Page) editor(c *state.Cell) *ui.Node {
 		return nil
 	case p.app.Doc.ReadOnly:
 		return el("div.editor", el("div.code", focusable, role("group"), labelled("YAML"), coloured(c)))
-	case c.Kind == notebooks.Study:
-		return el("div.editor", p.textEditor(c, "YAML"))
 	}
 	tabs := el("div.tabs", quiet("Form", func() { c.ShowYAML = false }, pressed(!c.ShowYAML)), quiet("YAML", func() { c.ShowYAML = true }, pressed(c.ShowYAML)))
 	if c.Form == nil && !c.ShowYAML {
@@ -38,6 +36,9 @@ func (p *Page) editor(c *state.Cell) *ui.Node {
 	}
 	if c.ShowYAML {
 		return el("div.editor", tabs, p.textEditor(c, "YAML"))
+	}
+	if c.Kind == notebooks.Study {
+		return el("div.editor", tabs, p.settingsOf(c).study())
 	}
 	return el("div.editor", tabs, p.settingsOf(c).build())
 }
@@ -74,7 +75,7 @@ func coloured(c *state.Cell, more ...ui.Part) *ui.Node {
 	}})
 }
 
-// settings is the form of an experiment. Each control reads its value from the cell's YAML and writes it back there.
+// settings is the form of an experiment or a study. Each control reads its value from the cell's YAML and writes it back there.
 type settings struct {
 	page *Page
 	app  *state.App
@@ -128,26 +129,18 @@ func (s settings) flag(label, key string) *ui.Node {
 var foldedKeys = []string{"sweep", "temperature", "top_p", "top_k", "seed", "thinking_budget"}
 
 func (s settings) build() *ui.Node {
-	f, models := s.cell.Form, s.cell.ID+"-models"
-	var options ui.Group
-	defaultModel := experiment.DefaultModel
-	for i, m := range s.app.Info.Models {
-		if options = append(options, el("option", attr("value", m.Name))); i == 0 {
-			defaultModel = m.Name
-		}
-	}
 	return el("div.form",
 		el("div.input", s.input(), note("%s %s", cacheWords, budgetWords)),
 		el("div.options",
-			el("div.fields.main", s.value("Model", "model", defaultModel, attr("list", models)), el("datalist", attr("id", models), options),
-				s.value("Budget", "budget", "128, 25%"), s.value("Max tokens", "max_tokens", strconv.Itoa(experiment.DefaultMaxTokens))),
-			s.policies(),
+			s.model(),
+			el("div.fields", s.value("Budget", "budget", "128, 25%"), s.value("Max tokens", "max_tokens", strconv.Itoa(experiment.DefaultMaxTokens))),
+			s.policies("Policies, one a lane"),
 			el("details", ui.If(slices.Contains(foldedKeys, s.fault.Key), attr(ui.Opened, "")), el("summary", el("span", text("Sweep, sampling and analysis"))),
 				el("div.fields",
-					field("Sweep budgets", input(f.List("sweep"), "10%, 25%, 50%", s.writes((*form.Form).SetList, "sweep"), attr("name", "sweep")), s.faulty("sweep")),
+					s.list("Sweep budgets", "sweep", "10%, 25%, 50%"),
 					s.value("Temperature", "temperature", "0"), s.value("Top p", "top_p", "1"), s.value("Top k", "top_k", "all"), s.value("Seed", "seed", "0"),
 					s.value("Thinking budget", "thinking_budget", "none"),
-					field("Cache", choice(f.Text("cache"), "f16", []string{"f32"}, s.writes((*form.Form).SetValue, "cache")))),
+					field("Cache", choice(s.cell.Form.Text("cache"), "f16", []string{"f32"}, s.writes((*form.Form).SetValue, "cache")))),
 				el("div.flags", s.flag("Compare with the full cache (shadow)", "shadow"), s.flag("Recurrence analysis", "recurrence"),
 					s.flag("Skip the chat template", "raw"), s.flag("Go on past the end of text", "ignore_eos")))))
 }
@@ -176,7 +169,7 @@ func (s settings) card(name string) (experiment.Card, bool) {
 	return s.app.Cards[i], true
 }
 
-func (s settings) policies() *ui.Node {
+func (s settings) policies(legend string) *ui.Node {
 	c := s.cell
 	var names []string
 	for _, card := range s.app.Cards {
@@ -200,9 +193,12 @@ func (s settings) policies() *ui.Node {
 	unused := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		return slices.ContainsFunc(policies, func(p form.Policy) bool { return p.Name() == name })
 	})
-	return el("fieldset.policies", el("legend", text("Policies, one a lane")), el("ul", rows),
+	return el("fieldset.policies", el("legend", text(legend)), el("ul", rows),
 		quiet("+ Policy", func() { s.app.Edit(c, c.Form.AddPolicies(experiment.Policy{Name: cmp.Or(append(unused, "full")...)})) }, repeatable))
 }
+
+// filesOption holds the content of the files that a policy names, which nobody edits by hand.
+const filesOption = "files"
 
 // policyOptions builds a policy's form from its card. A formula or a chain has no card of
 // its own, and gets the options that most policies share.
@@ -212,11 +208,15 @@ func (s settings) policyOptions(i int, policy form.Policy) *ui.Node {
 		card, _ = s.card("h2o")
 		card = experiment.Card{Options: slices.DeleteFunc(slices.Clone(card.Options), func(o experiment.Option) bool { return !o.Common })}
 	}
-	options, given := card.Options, []string{}
+	options := slices.DeleteFunc(slices.Clone(card.Options), func(o experiment.Option) bool { return o.Name == filesOption })
+	var given []string
 	for _, key := range policy.Keys() {
+		if key == filesOption {
+			continue
+		}
 		given = append(given, key+" "+policy.Option(key))
 		if !slices.ContainsFunc(options, func(o experiment.Option) bool { return strings.EqualFold(o.Name, key) }) {
-			options = append(slices.Clone(options), experiment.Option{Name: key})
+			options = append(options, experiment.Option{Name: key})
 		}
 	}
 	type version struct {

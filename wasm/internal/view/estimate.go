@@ -3,53 +3,55 @@ package view
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
-	"kvlab/engine/study/report"
+	"kvlab/notebooks"
+	"kvlab/server/protocol"
 	"kvlab/wasm/internal/api"
 	"kvlab/wasm/internal/look"
-	"kvlab/wasm/internal/replay"
+	"kvlab/wasm/internal/state"
 	"kvlab/wasm/internal/ui"
 )
 
-// cost is what the page shows of a study.Estimate, whose package needs the engine.
-type cost struct {
-	Items, Runs, Saved int
-	Splits             report.Counts
-	Arms               []string
-	Guessed            bool
-	Seconds            float64
-	PromptTokens       int     `json:"prompt_tokens"`
-	OutputTokens       int     `json:"max_output_tokens"`
-	LeastItems         int     `json:"least_items"`
-	ItemsNeeded        int     `json:"items_needed"`
-	TrueRisk           float64 `json:"true_risk"`
-}
-
-// estimate shows a study's dry run, if there is one.
-func estimate(run *replay.Run) *ui.Node {
-	switch {
+// estimate shows a cell's dry run, if there is one.
+func estimate(c *state.Cell) *ui.Node {
+	switch run := c.Estimate; {
 	case run == nil:
 		return nil
 	case run.Running():
 		return progress(&run.Task, "Estimating")
 	case run.Problem != nil:
 		return problemNotice(run.Problem)
+	case c.Kind == notebooks.Study:
+		return studyEstimate(run.Report)
+	default:
+		return forecast(run.Report)
 	}
-	var c cost
-	if err := json.Unmarshal(run.Report, &c); err != nil {
+}
+
+func studyEstimate(data []byte) *ui.Node {
+	var cost struct{ Text []string }
+	if err := json.Unmarshal(data, &cost); err != nil {
 		return problemNotice(api.Damaged(err))
 	}
-	words := fmt.Sprintf("%s (%s) by %s. %s of %s are saved, and the rest take %s and at most %s",
-		look.Plural(c.Items, "item", "items"), c.Splits, look.Plural(len(c.Arms), "arm", "arms"), look.Count(c.Saved), look.Plural(c.Runs, "run", "runs"),
-		look.Plural(c.PromptTokens, "prompt token", "prompt tokens"), look.Plural(c.OutputTokens, "output token", "output tokens"))
-	if c.Guessed {
-		words += ", guessed without the model"
-	} else if c.Saved < c.Runs {
-		words += ": roughly " + look.Seconds(c.Seconds)
+	var paragraphs ui.Group
+	for i, paragraph := range cost.Text {
+		item, listed := strings.CutPrefix(paragraph, "- ")
+		paragraphs = append(paragraphs, el("p", ui.If(i == 0, ui.Class("name")), ui.If(listed, ui.Class("item")), text(item)))
 	}
-	words += ".\nCertifying anything takes " + look.Plural(c.LeastItems, "calibration item", "calibration items")
-	if c.ItemsNeeded > 0 {
-		words += fmt.Sprintf(", and %s give an arm whose true risk is %s an 80%% chance of passing", look.Count(c.ItemsNeeded), look.Percent(c.TrueRisk))
+	return el("div.notice.estimate.paragraphs", role("status"), paragraphs)
+}
+
+func forecast(data []byte) *ui.Node {
+	var f protocol.Forecast
+	if err := json.Unmarshal(data, &f); err != nil {
+		return problemNotice(api.Damaged(err))
 	}
-	return notice("estimate", words+".")
+	if f.Download {
+		return notice("estimate", f.Name+" is not on this machine, so the time is not known. The first run downloads it.")
+	}
+	return notice("estimate", fmt.Sprintf("Roughly %s here if no reply ends early: %s, then %s of %s, with up to %s of cache. "+
+		"That scales up a short trial, so long contexts take longer.",
+		look.Seconds(f.Seconds), look.Plural(f.PromptTokens, "prompt token", "prompt tokens"), look.Plural(f.Steps, "step", "steps"),
+		look.Plural(f.Lanes, "lane", "lanes"), look.Bytes(float64(f.CacheBytes))))
 }

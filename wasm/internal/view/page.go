@@ -34,8 +34,8 @@ type Page struct {
 	choice int
 	// token is kept apart from entry, as its dialog may interrupt another.
 	token string
-	// pasting is the cell that the open dialog pastes a chat into.
-	pasting *state.Cell
+	// editing is the cell that the open dialog puts a chat, a model or a file into.
+	editing *state.Cell
 	// opener is where the focus returns when the drawer closes.
 	opener string
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"kvlab/engine/experiment"
 	"kvlab/engine/study/report"
 	"kvlab/wasm/internal/api"
 	"kvlab/wasm/internal/chart"
@@ -19,6 +20,8 @@ import (
 // study is a report, with what is derived from it once.
 type study struct {
 	report.Report
+	// Tuning is set, and nothing else, if the cell was a tuning.
+	Tuning   *tuning
 	sections []report.Section
 	// ladders and styles have an item for each arm.
 	ladders []string
@@ -31,14 +34,17 @@ func (r *results) readReport() error {
 		return nil
 	}
 	var s study
-	if err := json.Unmarshal(r.run.Report, &s.Report); err != nil {
+	if err := json.Unmarshal(r.run.Report, &s); err != nil {
 		return err
+	}
+	r.study = &s
+	if s.Tuning != nil {
+		return nil
 	}
 	for _, arm := range s.Arms {
 		s.ladders = append(s.ladders, cmp.Or(arm.Ladder, arm.Label))
 	}
 	s.sections, s.styles = s.Sections(), look.Styles(s.ladders)
-	r.study = &s
 	return nil
 }
 
@@ -47,6 +53,9 @@ func (r *results) studyReport() *ui.Node {
 		return problemNotice(api.Damaged(err))
 	}
 	s := r.study
+	if s.Tuning != nil {
+		return r.tuningReport(s.Tuning)
+	}
 	var facts, sections, warnings ui.Group
 	for _, fact := range s.Facts() {
 		facts = append(facts, note("%s", fact))
@@ -61,7 +70,44 @@ func (r *results) studyReport() *ui.Node {
 		ui.If(len(warnings) > 0, el("div", el("strong", text("Warnings")), el("ul", warnings))),
 		el("div.notice.verdict", el("p", el("strong", text("Verdict: ")), text(s.Verdict.Text)),
 			ui.If(!r.app.Offline, button("Download the report", func() { r.app.DownloadReport(r.cell) })),
-			ui.If(s.Certificate != nil, button("Download the certificate", func() { r.browser.Download(r.app.Doc.FileName()+"-certificate.json", s.Certificate) }))))
+			ui.If(s.Certificate != nil, button("Download the certificate", func() { r.browser.Download(r.app.Doc.FileName()+"-certificate.json", s.Certificate) }))),
+		r.next())
+}
+
+// next says what to do with the arm that ships.
+func (r *results) next() *ui.Node {
+	next := r.study.Next
+	if next == nil {
+		return nil
+	}
+	var others ui.Group
+	for _, near := range next.Elsewhere {
+		others = append(others, el("dt", text(near.Tool)), el("dd", el("code", text(cmp.Or(near.Setting, "none"))), ui.If(near.Note != "", note("%s", near.Note))))
+	}
+	return el("div.next", el("strong", text("To serve it, from the folder with its certificate")), el("pre", text(next.Serve)),
+		el("div.actions", button("Copy the command", func() { r.app.Copy("command", next.Serve) })),
+		el("strong", text("The nearest settings elsewhere")), el("dl", others), note("%s", next.Caveat))
+}
+
+// loss draws each arm's loss above the full cache's, along the text that was fed.
+func (r *results) loss(number string, bands []report.LossBand) ui.Part {
+	if len(bands) == 0 {
+		return nil
+	}
+	s := r.study
+	return el("div.series", r.curveKey(s.ladders, s.styles), r.plot(plot{name: "loss-" + number, title: "Loss above the full cache's",
+		caption: "One curve an arm, by position in the text that was fed.",
+		build: func() chart.Chart {
+			c := chart.Chart{Kind: chart.Curves, X: chart.Axis{Name: "position", Unit: chart.Whole}, Y: chart.Axis{Name: "nats a token"}}
+			for i, arm := range s.Arms {
+				curve := chart.Series{Name: arm.Label, Style: s.styles[i]}
+				for _, band := range bands {
+					curve.Add(chart.Point{X: float64(band.From+band.To) / 2, Y: band.Loss[i] - band.Loss[0], Note: arm.Label})
+				}
+				c.Series = append(c.Series, curve)
+			}
+			return c
+		}}))
 }
 
 func (r *results) studyCharts() ui.Part {
@@ -105,6 +151,7 @@ func (r *results) section(number string, s report.Section) ui.Part {
 		notes = append(notes, note("%s", n))
 	}
 	return ui.Group{
+		r.loss(number, s.Loss),
 		r.figure(figure{name: "table-" + number, title: s.Title, table: t, data: func() *sheet.Table { return t }},
 			table(s.Title, t, func(row int) ui.Part { return marker(r.study.styles[s.Rows[row].Arm], r.theme()) }), el("div", notes)),
 		r.needles(number, s.Task),
@@ -183,6 +230,22 @@ func scoreTint(t *look.Theme, score float64) look.Colour {
 	return t.Background.Mix(t.Ramp[3], 0.05+0.55*score)
 }
 
+// questionOf is an item's question, or else the end of its last input.
+func questionOf(spec experiment.Spec) string {
+	const longest = 400
+	question := spec.Prompt
+	for _, m := range slices.Concat(spec.Messages, spec.Turns) {
+		if m.Role == "user" {
+			question = m.Content
+		}
+	}
+	question = strings.TrimSpace(cmp.Or(spec.Question, question))
+	if len(question) > longest && spec.Question == "" {
+		return "…" + strings.ToValidUTF8(question[len(question)-longest:], "")
+	}
+	return question
+}
+
 func (r *results) regressions() *ui.Node {
 	if len(r.study.Regressions) == 0 {
 		return nil
@@ -190,11 +253,13 @@ func (r *results) regressions() *ui.Node {
 	var items ui.Group
 	for _, item := range r.study.Regressions {
 		output := func(name string, score float64, said string) *ui.Node {
-			return el("div", note("%s, scoring %s", name, look.Number(score)), el("q", text(strings.TrimSpace(said))))
+			return el("div", note("%s, scoring %s", name, look.Number(score)), el("q", focusable, text(strings.TrimSpace(said))))
 		}
 		items = append(items, el("li.regression",
 			el("div", el("div.item", text(item.Item)),
 				ui.If(!r.app.Doc.ReadOnly, quiet("Open as an experiment", func() { r.app.OpenExperiment(r.cell, item.Experiment) }))),
+			el("div.asked", el("dl", el("dt", text("Question")), el("dd", text(questionOf(item.Experiment))),
+				ui.If(len(item.Answers) > 0, el("dt", text("Answer")), el("dd", text(strings.Join(item.Answers, " or ")))))),
 			output("full", item.FullScore, item.FullOutput), output(item.Arm, item.Score, item.Output)))
 	}
 	return el("details", attr("open", ""), el("summary.title", text("Regressions")), el("ul.regressions", items))
