@@ -238,7 +238,7 @@ func FuzzFrame(f *testing.F) {
 				t.Errorf("a bad frame got %+v", p)
 			}
 		case r.Type == protocol.TypeStudy: // it may rightly run for hours
-			_, _, _ = l.server.allowStudy(r.Study)
+			_, _ = l.server.allowStudy(r.Study)
 		case r.Type != protocol.TypeCancel && r.Type != protocol.TypeLeave:
 			w.t = t
 			last := w.say(frame).last(r.ID)

@@ -69,7 +69,7 @@ func (r *reader) asHeader(text string, line int) (best header) {
 		h := header{line: line, delimiter: delimiter}
 		for _, cell := range cells {
 			h.columns = append(h.columns, Name(cell.Text))
-			if r.expected[Name(cell.Text)] {
+			if r.expected[Name(cell.Text)] || len(r.Expect) == 0 && !cell.Empty() {
 				h.known++
 			}
 		}

@@ -29,7 +29,7 @@ const headBytes = 256 << 10
 // Options say what the caller is looking for.
 type Options struct {
 	// Expect names the columns that the caller knows. They tell the header from a
-	// title, and so the delimiter too.
+	// title, and so the delimiter too. With none, any name counts.
 	Expect []string
 	// Advice says what to do about a header with none of them, if not to rename its columns.
 	Advice string

@@ -53,7 +53,7 @@ func (s settings) limits() *ui.Node {
 	improve := choice(s.cell.Form.Text("improve"), "mean_bytes", []string{"peak_bytes", "first_token", "throughput"}, s.writes((*form.Form).SetValue, "improve"), attr("name", "improve"))
 	return el("fieldset.group", s.faulty(limits), el("legend", text("Limits, to be fixed before the first run")),
 		el("div.fields.three",
-			s.inner("Risk", limits, "risk", "0.05"), s.inner("Confidence", limits, "confidence", "0.95"), s.inner("Tolerance", limits, "tolerance", "0"),
+			s.inner("Risk", limits, "risk", "0.05"), s.inner("Confidence", limits, "confidence", "0.95"), s.inner("Tolerance", limits, "tolerance", "0.1"),
 			field("Must improve", improve, s.faulty("improve")), s.inner("Peak cache", limits, "peak_bytes", "any"), s.inner("First token (s)", limits, "first_token_seconds", "any")),
 		note("An arm ships if, with that confidence, at most the share risk of items lose more score than the tolerance."))
 }

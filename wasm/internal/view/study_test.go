@@ -163,7 +163,7 @@ func TestTuningCellFindsAPolicyToStudy(t *testing.T) {
 	s := show(t, "study", "tasks: [{kind: needle, items: 3, length: 256}]\nsplit: {tuning: 1}\nmax_tokens: 4\nbudget: 40%\npolicies: [{name: h2o, recent: [4, 32]}]\ntune: {candidates: 3, items: 3}")
 	s.see("div.cell-title", "Tuning 1")
 	s.click("button.run", "Run")
-	s.see("figure[held-out]", "tuned: h2o")
+	s.see("figure[held-out]", "tuned: recent=")
 	s.reload().see("figure[candidates]", "candidates (grid)")
 	s.click("button", "Confirm it in a study")
 	s.app.Add(2, "study", state.ExampleTuning)
@@ -185,10 +185,12 @@ func TestModelPickerSaysWhatItKnows(t *testing.T) {
 	s.see("li", "On this machine · ")
 	s.see("li", "SmolLM3-3BNot on this machine. Its size is not known")
 	s.click("button", "Use q8")
-	s.see("div.estimate", "24 steps of 3 lanes")
 	if s.only().Spec.Weights != "q8" {
 		t.Errorf("the cell is %s", s.only().Source)
 	}
+	s.click("button", "Choose…")
+	s.click("button[Use: "+testserver.Model()+"]", "")
+	s.see("div.estimate", "24 steps of 3 lanes")
 	for free, want := range map[int64]string{0: "not known", 50: "does not fit", 150: "only as q8", 250: "It fits: "} {
 		if got, _ := fitWords(&protocol.ModelFacts{Parameters: 100, WeightBytes: 200, FreeBytes: free}); !strings.Contains(got, want) {
 			t.Errorf("with %d bytes free it says %q", free, got)
