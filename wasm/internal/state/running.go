@@ -109,7 +109,7 @@ func (a *App) start(c *Cell, request protocol.Request) {
 		if !job.Running() {
 			if c.Kind == notebooks.Study {
 				c.Check.Stopped = nil
-				a.check(c)
+				a.checkAgain(c)
 			}
 			a.runNext(d)
 		}

@@ -46,9 +46,17 @@ func (a *App) checkStudies() {
 	}
 	for _, c := range a.Doc.Cells {
 		if c.Kind == notebooks.Study {
-			a.check(c)
+			a.checkAgain(c)
 		}
 	}
+}
+
+// checkAgain first forgets the server's objection, which may have been to a file that is there by now.
+func (a *App) checkAgain(c *Cell) {
+	if c.Check.Problem != nil {
+		c.parse()
+	}
+	a.check(c)
 }
 
 func previewKey(i int, task form.Task) string { return strconv.Itoa(i) + " " + task.Text("file") }

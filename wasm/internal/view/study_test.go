@@ -141,6 +141,8 @@ func TestStudyOfAnUploadedFile(t *testing.T) {
 	s.see("dialog", "No file has been uploaded")
 	s.see("div.preview", "upload it again")
 	s.see("span.badge.stale", "")
+	upload("lockers.csv", lockers("Ask,Code", 1000, 4))
+	s.host.Until("the report is current again", func() bool { return !s.only().Stale() && s.only().Check.Problem == nil })
 }
 
 func TestReportShowsNextStepsLossAndQuestions(t *testing.T) {
