@@ -2,13 +2,18 @@ package server
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"kvlab/engine"
 	"kvlab/server/protocol"
 )
 
@@ -39,6 +44,11 @@ func TestUploadsAreBoundedListedAndDeleted(t *testing.T) {
 	wantProblem(t, preview("file: "+uploadsFolder+"/../../kvlab.db").Problem, protocol.CodeNotFound, "no uploaded file")
 	must(0, l.try(protocol.RouteDeleteUpload, nil, first.Name))(t)
 	wantProblem(t, preview("file: "+first.Path).Problem, protocol.CodeNotFound, "upload it again")
+
+	parquet := call[protocol.Upload](l, protocol.RouteUpload, must(os.ReadFile("../internal/eval/table/testdata/pyarrow.parquet"))(t), "rows.parquet")
+	if p := preview("file: " + parquet.Path); len(p.Columns) != 6 {
+		t.Errorf("of Parquet it shows %s", asJSON(p))
+	}
 
 	folder := uploadFolder{dir: t.TempDir()}
 	must(0, os.WriteFile(folder.path("large.csv"), nil, 0o600))(t)
@@ -75,4 +85,14 @@ func TestDryRunOfAnExperimentStoresNothing(t *testing.T) {
 	if f.Lanes != 2 || f.Steps != 40 || f.Seconds <= 0 || len(call[[]protocol.Summary](l, protocol.RouteRuns, nil)) != 0 {
 		t.Errorf("got %+v", f)
 	}
+}
+
+func TestModelFactsHaveTheCPUsFreeMemory(t *testing.T) {
+	s := &Server{options: Options{Model: tinyModel, Engine: engine.Options{Backend: engine.CPU(1)}}, models: newModels(engine.Options{})}
+	facts := must(s.modelFacts(httptest.NewRequest(http.MethodGet, "/", nil)))(t)
+	if facts.Download || facts.WeightBytes < facts.Parameters || runtime.GOOS == "linux" && facts.FreeBytes == 0 {
+		t.Errorf("got %+v", facts)
+	}
+	_, err := s.modelFacts(httptest.NewRequest(http.MethodGet, "/?model="+url.QueryEscape(t.TempDir()), nil))
+	wantProblem(t, err, protocol.CodeForbidden, "is a path")
 }

@@ -56,7 +56,7 @@ func modelFacts(m *state.ModelChoice) ui.Part {
 	}
 	fit, fits := fitWords(f)
 	return ui.Group{
-		note("%s · %s parameters · a context of %s tokens", where, parameterWords(f.Parameters), look.Count(f.Context)),
+		note("%s · %s parameters · context %s", where, parameterWords(f.Parameters), look.Count(f.Context)),
 		el("p.note", ui.If(!fits, ui.Class("stale")), text(fit)),
 	}
 }

@@ -55,7 +55,7 @@ func (s settings) limits() *ui.Node {
 		el("div.fields.three",
 			s.inner("Risk", limits, "risk", "0.05"), s.inner("Confidence", limits, "confidence", "0.95"), s.inner("Tolerance", limits, "tolerance", "0.1"),
 			field("Must improve", improve, s.faulty("improve")), s.inner("Peak cache", limits, "peak_bytes", "any"), s.inner("First token (s)", limits, "first_token_seconds", "any")),
-		note("An arm ships if, with that confidence, at most the share risk of items lose more score than the tolerance."))
+		note("An item is harmed if its score drops by more than the tolerance. The risk is the share of harmed items that an arm may have and still ship."))
 }
 
 func (s settings) search() *ui.Node {
