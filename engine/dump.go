@@ -119,7 +119,7 @@ func (j *Job) DumpSize(d Dump) (bytes, tensors int64, err error) {
 
 // dumpedEntries bounds what a head of a layer adds to a dump in one step. An uneven
 // allocation holds only on the mean of all heads, so a few chosen ones may have any length.
-func (j *Job) dumpedEntries(lane *evict.Plan, layer int, everyHead bool) int {
+func (j *Job) dumpedEntries(lane *evict.Blueprint, layer int, everyHead bool) int {
 	uneven := slices.ContainsFunc(lane.Stages, func(s *resolve.Stage) bool { return s.Method != resolve.Uniform })
 	if uneven && !everyHead {
 		return j.shape.Total

@@ -16,6 +16,7 @@ import (
 	"kvlab/engine/internal/cpu"
 	"kvlab/engine/internal/evict"
 	"kvlab/engine/internal/hub"
+	"kvlab/engine/internal/resolve"
 	"kvlab/engine/internal/text"
 )
 
@@ -40,13 +41,13 @@ func Check(spec experiment.Spec) error {
 	return err
 }
 
-func resolveWithoutModel(spec experiment.Spec) ([]*evict.Plan, error) {
+func resolveWithoutModel(spec experiment.Spec) ([]*evict.Blueprint, error) {
 	// The least shape and a vast prompt give any budget the benefit of the doubt.
 	const vast = math.MaxInt32
-	env := evict.Env{
+	env := resolve.Env{
 		Config: backend.Config{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 2}, NoModel: true,
 		Cache: cacheType(spec), Budget: spec.Budget, Context: vast, Prompt: vast, Total: vast,
-		Locate: func([]experiment.Pin) (evict.Spans, error) { return nil, nil },
+		Locate: func([]experiment.Pin) (resolve.Spans, error) { return nil, nil },
 	}
 	return resolveLanes(spec, env)
 }

@@ -8,7 +8,7 @@ import (
 // A policy with hindsight reads the attention that the full lane has yet to pay. That
 // is what the full lane had paid by the end of an earlier run, less what it has paid so far.
 
-func hasHindsight(lane *evict.Plan) bool { return lane.Hindsight }
+func hasHindsight(lane *evict.Blueprint) bool { return lane.Hindsight }
 
 // finalAttention runs the full lane alone, and returns each head's summed attention at its end.
 func (r *run) finalAttention() ([][]float32, error) {

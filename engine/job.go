@@ -11,6 +11,7 @@ import (
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/evict"
+	"kvlab/engine/internal/resolve"
 	"kvlab/engine/policy"
 )
 
@@ -24,11 +25,11 @@ type Job struct {
 	splices bool
 	// notes say what was ignored or changed.
 	notes []string
-	shape evict.Shape
+	shape resolve.Shape
 	// steps bounds the run, and total is the length of which a budget is a share.
 	steps, total int
 	// lanes has the spec's lanes, the first shown of them, and then a hidden full lane if one is needed.
-	lanes []*evict.Plan
+	lanes []*evict.Blueprint
 	shown int
 	// full is the index of the reference lane, or -1.
 	full int
@@ -122,18 +123,18 @@ func (j *Job) measure() (outline, error) {
 		return size, experiment.Invalidf("the tokenizer gives token %d, and the weights have only %d; check that the files are of one model", id, m.config.Vocab)
 	}
 	n := len(first.IDs)
-	j.shape = evict.Shape{Prompt: n, Total: size.longest, Late: max(n-first.context, size.turn), Reply: size.reply, Turns: !j.first.chat.last()}
+	j.shape = resolve.Shape{Prompt: n, Total: size.longest, Late: max(n-first.context, size.turn), Reply: size.reply, Turns: !j.first.chat.last()}
 	j.steps, j.total, j.notes = size.steps, size.total, size.whole.Notes
 	j.splices = j.canSplice(size.whole)
 	return size, nil
 }
 
 // env is what the job's policies are resolved against.
-func (j *Job) env(size outline) evict.Env {
-	env := evict.Env{
+func (j *Job) env(size outline) resolve.Env {
+	env := resolve.Env{
 		Config: j.model.config, Cache: cacheType(j.spec), Budget: j.spec.Budget, MaxTokens: j.spec.MaxTokens, Seed: j.seed(),
 		Context: size.lastPrompt, Prompt: size.lastPrompt, Total: size.total,
-		Locate: func(pins []experiment.Pin) (evict.Spans, error) { return j.locateAll(pins, size) },
+		Locate: func(pins []experiment.Pin) (resolve.Spans, error) { return j.locateAll(pins, size) },
 		Device: j.model.pool.Device,
 	}
 	if env.Device != nil { // A Sizer has read no weights.
@@ -165,7 +166,7 @@ func (j *Job) sampling(turn, n int) backend.Predict {
 }
 
 // locateAll finds pins in the whole conversation, so that one that cannot fit is refused at once.
-func (j *Job) locateAll(pins []experiment.Pin, size outline) (evict.Spans, error) {
+func (j *Job) locateAll(pins []experiment.Pin, size outline) (resolve.Spans, error) {
 	for _, pin := range pins {
 		if pin.Range != nil && pin.Range[0] >= size.total {
 			return nil, experiment.Invalidf("the pinned range %v starts beyond the last position, %d; lower it", pin.Range, size.total-1)
@@ -174,8 +175,8 @@ func (j *Job) locateAll(pins []experiment.Pin, size outline) (evict.Spans, error
 	return size.whole.locate(pins, j.seed(), true)
 }
 
-func resolveLanes(spec experiment.Spec, env evict.Env) ([]*evict.Plan, error) {
-	var lanes []*evict.Plan
+func resolveLanes(spec experiment.Spec, env resolve.Env) ([]*evict.Blueprint, error) {
+	var lanes []*evict.Blueprint
 	taken := map[string]bool{}
 	for _, p := range spec.Lanes() {
 		p, env.ReadFile = policy.Detach(p)
@@ -195,7 +196,7 @@ func resolveLanes(spec experiment.Spec, env evict.Env) ([]*evict.Plan, error) {
 	return lanes, nil
 }
 
-func (j *Job) resolve(env evict.Env) (err error) {
+func (j *Job) resolve(env resolve.Env) (err error) {
 	j.lanes, err = resolveLanes(j.spec, env)
 	if err != nil {
 		return err
@@ -206,7 +207,7 @@ func (j *Job) resolve(env evict.Env) (err error) {
 			j.notes = append(slices.Clip(j.notes), note)
 		}
 	}
-	j.shown, j.full = len(j.lanes), slices.IndexFunc(j.lanes, (*evict.Plan).Reference)
+	j.shown, j.full = len(j.lanes), slices.IndexFunc(j.lanes, (*evict.Blueprint).Reference)
 	if j.full < 0 && (j.spec.Recurrence || slices.ContainsFunc(j.lanes, j.needsFull)) {
 		hidden, err := evict.Resolve(experiment.Policy{Name: "full"}, env)
 		j.full, j.lanes = len(j.lanes), append(j.lanes, hidden)
@@ -216,7 +217,7 @@ func (j *Job) resolve(env evict.Env) (err error) {
 }
 
 // needsFull reports whether a lane must run beside the full lane.
-func (j *Job) needsFull(lane *evict.Plan) bool { return j.spec.Shadow || lane.Hindsight }
+func (j *Job) needsFull(lane *evict.Blueprint) bool { return j.spec.Shadow || lane.Hindsight }
 
 func (j *Job) checkLength(size outline) error {
 	limit, longest := j.model.config.Context, 0
@@ -237,7 +238,7 @@ func (j *Job) checkLength(size outline) error {
 		return experiment.Invalidf("the conversation may take %d steps, and the limit is %d; lower max_tokens or remove turns", j.steps, experiment.MaxSteps)
 	case longest <= limit:
 		return nil
-	case j.shape.Prompt > limit && !slices.ContainsFunc(j.lanes, func(l *evict.Plan) bool { return l.Truncate == 0 }):
+	case j.shape.Prompt > limit && !slices.ContainsFunc(j.lanes, func(l *evict.Blueprint) bool { return l.Truncate == 0 }):
 		return experiment.Invalidf("truncate and the reply may reach %d tokens, and the model's context is %d; lower budget or max_tokens by %d", longest, limit, longest-limit)
 	case j.shape.Prompt > limit:
 		return experiment.Invalidf("the prompt has %d tokens, and the model's context is %d; shorten it, or cut it in every lane with truncate, without shadow or recurrence", j.shape.Prompt, limit)

@@ -23,7 +23,7 @@ type lane struct {
 // unlisted is the index of a copy of a lane, which an observer runs for its own ends.
 const unlisted = -1
 
-func newLane(plan *evict.Plan, index int) *lane {
+func newLane(plan *evict.Blueprint, index int) *lane {
 	l := &lane{Lane: plan.Start(), index: index}
 	l.record.result.LanePlan = plan.LanePlan
 	l.record.exposed = plan.Truncate > 0 || plan.NarrowStart

@@ -9,11 +9,12 @@ import (
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/cache"
 	"kvlab/engine/internal/evict"
+	"kvlab/engine/internal/resolve"
 )
 
 // waveBytes bounds the memory of a wave. Once the prefill is over, evicted tells which
 // lanes have evicted; before that it is nil.
-func (j *Job) waveBytes(wave []int, shape evict.Shape, evicted []bool) int64 {
+func (j *Job) waveBytes(wave []int, shape resolve.Shape, evicted []bool) int64 {
 	wide, heads := cacheType(j.spec), int64(j.model.heads())
 	pages := func(entries int, t backend.Type) int64 {
 		// One page more allows for a copied last page, and for heads of uneven length.
@@ -58,7 +59,7 @@ func (j *Job) waveBytes(wave []int, shape evict.Shape, evicted []bool) int64 {
 }
 
 // copies is how many caches a lane may have at once.
-func (j *Job) copies(lane *evict.Plan) int64 {
+func (j *Job) copies(lane *evict.Blueprint) int64 {
 	n := int64(1)
 	if j.spec.Shadow && !lane.Reference() {
 		n++

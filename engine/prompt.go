@@ -8,7 +8,7 @@ import (
 	"kvlab/engine/backend"
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/chat"
-	"kvlab/engine/internal/evict"
+	"kvlab/engine/internal/resolve"
 	"kvlab/engine/internal/text"
 	"kvlab/engine/policy"
 )
@@ -174,7 +174,7 @@ func (p *prompt) roles() []policy.Role {
 }
 
 // locate finds the positions of pins. With strict, a pin that finds nothing is an error.
-func (p *prompt) locate(pins []experiment.Pin, seed uint64, strict bool) (evict.Spans, error) {
+func (p *prompt) locate(pins []experiment.Pin, seed uint64, strict bool) (resolve.Spans, error) {
 	var ranges [][2]int32
 	var random []experiment.Pin
 	for _, pin := range pins {
@@ -207,13 +207,13 @@ func (p *prompt) locate(pins []experiment.Pin, seed uint64, strict bool) (evict.
 		}
 	}
 	for _, pin := range random {
-		drawn := p.draw(pin, evict.Merge(ranges...), seed)
+		drawn := p.draw(pin, resolve.Merge(ranges...), seed)
 		if strict && len(drawn) < pin.Random {
 			return nil, experiment.Invalidf("the prompt has only %d tokens for a random pin of %d; lower it", len(drawn), pin.Random)
 		}
 		ranges = append(ranges, drawn...)
 	}
-	return evict.Merge(ranges...), nil
+	return resolve.Merge(ranges...), nil
 }
 
 // given is every position but those of the replies that the model made up.
@@ -240,7 +240,7 @@ func (p *prompt) find(quote string) (ranges [][2]int32) {
 }
 
 // draw picks a random pin's positions from those that are neither pinned nor excluded.
-func (p *prompt) draw(pin experiment.Pin, taken evict.Spans, seed uint64) [][2]int32 {
+func (p *prompt) draw(pin experiment.Pin, taken resolve.Spans, seed uint64) [][2]int32 {
 	if pin.Outside != nil {
 		taken = taken.With(pin.Outside[0], pin.Outside[1])
 	}

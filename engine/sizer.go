@@ -124,7 +124,7 @@ func (j *Job) footprint(index int) Footprint {
 }
 
 // steadyBytesByLayer counts each layer's last page, which a mean over layers of different lengths can miss.
-func (j *Job) steadyBytesByLayer(lane *evict.Plan) int64 {
+func (j *Job) steadyBytesByLayer(lane *evict.Blueprint) int64 {
 	pages := 0
 	for layer := range j.model.config.Layers {
 		_, after := lane.EntriesIn(layer, j.shape)

@@ -105,7 +105,7 @@ func (s *lockstep) nextTurn() error {
 func (s *lockstep) beginTurn(b *branch, t *turn) error {
 	branches := []*branch{b}
 	for _, l := range slices.Clone(b.lanes) {
-		cut := truncation(l.Plan, t.prompt)
+		cut := truncation(l.Blueprint, t.prompt)
 		apart := cut[0] < cut[1] || s.job.holdsWindowsBack(l, t)
 		if !apart || len(b.lanes) == 1 {
 			continue
@@ -124,7 +124,7 @@ func (s *lockstep) beginTurn(b *branch, t *turn) error {
 }
 
 // truncation is the range of a prompt that a lane cuts out.
-func truncation(l *evict.Plan, p *prompt) [2]int {
+func truncation(l *evict.Blueprint, p *prompt) [2]int {
 	if l.Truncate == 0 || p.context <= l.Truncate {
 		return [2]int{}
 	}
@@ -158,7 +158,7 @@ func (s *lockstep) moveTo(b *branch, t *turn) error {
 	ids, first := t.prompt.IDs, b.lanes[0]
 	shared := b.sharedWith(ids)
 	kept := min(b.fed, shared, len(ids)-1)
-	cut := truncation(first.Plan, t.prompt)
+	cut := truncation(first.Blueprint, t.prompt)
 	if cut != b.cut {
 		kept = min(kept, first.Truncate/2)
 		newlyCut := max(0, cut[1]-max(cut[0], b.cut[1]))

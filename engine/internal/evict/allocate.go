@@ -10,7 +10,7 @@ import (
 )
 
 // headsOf lists the heads of some layers.
-func (p *Plan) headsOf(layers []int) []int {
+func (p *Blueprint) headsOf(layers []int) []int {
 	n := p.Env.Config.KVHeads
 	heads := make([]int, 0, len(layers)*n)
 	for _, layer := range layers {
@@ -78,7 +78,7 @@ func (l *Lane) headBudgets(s *stage, v *View) []int {
 }
 
 // reserved is the entries of a head that the protections may need, with the room that whole blocks may leave unused.
-func (s *stage) reserved(protected Spans, fed int) int {
+func (s *stage) reserved(protected resolve.Spans, fed int) int {
 	return s.Recent + s.Fixed(protected).Before(fed).Count() + s.Block - 1
 }
 

@@ -16,7 +16,7 @@ type round struct {
 	*Lane
 	stage     *stage
 	view      *View
-	protected Spans
+	protected resolve.Spans
 	// budgets has an item for each head of the model.
 	budgets []int
 }
@@ -45,9 +45,9 @@ func (l *Lane) choose(s *stage, v *View) ([][]int32, error) {
 }
 
 // protected is the positions that a stage keeps, beside its recent entries.
-func (l *Lane) protected(s *stage) Spans {
+func (l *Lane) protected(s *stage) resolve.Spans {
 	if s.KeepPrompt {
-		return Merge(slices.Concat(l.pins, l.prompts)...).With(0, s.Sinks)
+		return resolve.Merge(slices.Concat(l.pins, l.prompts)...).With(0, s.Sinks)
 	}
 	return l.pins.With(0, s.Sinks)
 }

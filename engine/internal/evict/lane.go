@@ -7,15 +7,15 @@ import (
 	"kvlab/engine/internal/resolve"
 )
 
-// Lane is a Plan at work on one sequence.
+// Lane is a Blueprint at work on one sequence.
 type Lane struct {
-	*Plan
+	*Blueprint
 	// OverBudget is set once protected entries have kept the lane above a budget.
 	OverBudget bool
 
 	stages []*stage
 	// pins and prompts are the positions pinned, and written by a prefill.
-	pins, prompts Spans
+	pins, prompts resolve.Spans
 	// lastTurn is set once no further prompt will follow the present one.
 	lastTurn, prompting bool
 	notes               tokenNotes
@@ -41,8 +41,8 @@ type stage struct {
 }
 
 // Start returns a lane that has seen nothing.
-func (p *Plan) Start() *Lane {
-	l := &Lane{Plan: p, prompting: true}
+func (p *Blueprint) Start() *Lane {
+	l := &Lane{Blueprint: p, prompting: true}
 	for _, resolved := range p.Stages {
 		s := &stage{Stage: resolved}
 		if s.State > 0 {
@@ -80,7 +80,7 @@ func (l *Lane) BeginTurn(start, end int, last bool) {
 }
 
 // Pin sets the positions that stay from now on.
-func (l *Lane) Pin(pins Spans) { l.pins = pins }
+func (l *Lane) Pin(pins resolve.Spans) { l.pins = pins }
 
 // Apply lets each stage see the moment, and calls evict for each that drops
 // entries. evict must pass its argument on to Evict, after which v.Cache may be another.

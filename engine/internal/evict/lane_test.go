@@ -12,6 +12,7 @@ import (
 	"kvlab/engine/experiment"
 	"kvlab/engine/internal/cache"
 	"kvlab/engine/internal/cpu"
+	"kvlab/engine/internal/resolve"
 	"kvlab/engine/policy"
 	"kvlab/internal/noise"
 )
@@ -96,9 +97,9 @@ func TestEvictionKeepsItsPromises(t *testing.T) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		c, prompt, steps := drawTrial(r), 1+r.IntN(90), r.IntN(20)
 		asked, _ := experiment.ParsePolicy(c.String())
-		plan, err := Resolve(asked, Env{
+		plan, err := Resolve(asked, resolve.Env{
 			Config: weights.Config, Context: prompt, Prompt: prompt, Total: prompt + steps + 1,
-			Locate: func([]experiment.Pin) (Spans, error) { return nil, nil },
+			Locate: func([]experiment.Pin) (resolve.Spans, error) { return nil, nil },
 		})
 		if err != nil {
 			if !strings.Contains(err.Error(), "is below") {
@@ -119,10 +120,10 @@ func TestEvictionKeepsItsPromises(t *testing.T) {
 }
 
 // run feeds a lane entries whose content nothing reads.
-func (c trial) run(plan *Plan, held *cache.Cache, prompt, steps int) error {
+func (c trial) run(plan *Blueprint, held *cache.Cache, prompt, steps int) error {
 	l := plan.Start()
 	l.BeginTurn(0, prompt, true)
-	before, after := plan.Entries(Shape{Prompt: prompt, Total: prompt + steps + 1, Reply: steps + 1})
+	before, after := plan.Entries(resolve.Shape{Prompt: prompt, Total: prompt + steps + 1, Reply: steps + 1})
 	for fed := 0; fed < prompt+steps; {
 		v := &View{Cache: held, Added: 1, Event: Token, Step: max(0, fed-prompt+1)}
 		if fed < prompt {

@@ -117,7 +117,7 @@ func (h hostSelector) Lowest(c *backend.Cache, s backend.Selection, slots []int3
 	return nil
 }
 
-func lowestSlot(values []float32, positions []int32, recentFrom int32, spans Spans) int32 {
+func lowestSlot(values []float32, positions []int32, recentFrom int32, spans resolve.Spans) int32 {
 	best, least := int32(noSlot), float32(0)
 	for slot, value := range values {
 		if value > least && best != noSlot {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"kvlab/engine/backend"
+	"kvlab/engine/internal/resolve"
 	"kvlab/engine/policy"
 )
 
@@ -191,7 +192,7 @@ func (r *reader) loadFuture(needs policy.Signal) error {
 }
 
 // loadForScore is load with what only Score is given: the marks, and the peaks.
-func (r *reader) loadForScore(l *Lane, s *stage, v *View, layer int, protected Spans) error {
+func (r *reader) loadForScore(l *Lane, s *stage, v *View, layer int, protected resolve.Spans) error {
 	if err := r.load(l, s, v, layer); err != nil {
 		return err
 	}

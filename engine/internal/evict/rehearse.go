@@ -7,6 +7,7 @@ import (
 
 	"kvlab/engine/backend"
 	"kvlab/engine/internal/cache"
+	"kvlab/engine/internal/resolve"
 	"kvlab/engine/policy"
 )
 
@@ -57,7 +58,7 @@ func (l *Lane) perform(s *stage, v *View, r policy.Rehearsal) error {
 	for _, span := range r.Spans {
 		ranges = append(ranges, [2]int32{v.positionOf(span[0]), v.positionOf(span[1])})
 	}
-	question := backend.Peaks{Spans: Merge(ranges...)}
+	question := backend.Peaks{Spans: resolve.Merge(ranges...)}
 	done := 0
 	for tokens := range slices.Chunk(r.Tokens, rehearsedAtOnce) {
 		if err := copied.Append(v.Fed+done, len(tokens)); err != nil {

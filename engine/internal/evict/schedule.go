@@ -29,7 +29,7 @@ func (s *stage) fires(v *View) bool {
 }
 
 // Narrows reports whether a lane with a narrower cache converts it at this moment.
-func (p *Plan) Narrows(v *View) bool {
+func (p *Blueprint) Narrows(v *View) bool {
 	chunkEnds := slices.ContainsFunc(p.Stages, func(s *resolve.Stage) bool { return endsChunk(s, v) })
 	return v.Cache.Type != p.Type && (v.Event != Piece || chunkEnds)
 }
@@ -48,7 +48,7 @@ func (l *Lane) Due(v *View) bool {
 
 // SparseAt is what a decode step reads of heads that then hold so many entries. It is
 // the zero Sparse as long as that is everything.
-func (p *Plan) SparseAt(entries int) backend.Sparse {
+func (p *Blueprint) SparseAt(entries int) backend.Sparse {
 	if entries <= p.Reading.Pages*backend.PageSize || len(p.SparseLayers()) == 0 {
 		return backend.Sparse{}
 	}

@@ -73,7 +73,7 @@ func boundsSize(config *backend.Config) int { return 2 * config.HeadSize }
 // ReadBytes bounds what the decode step just made read of a cache: all of it, less the
 // pages that sparse attention passed over, and with the bounds that told it which.
 // The bound takes the query heads of a group to choose different pages.
-func (p *Plan) ReadBytes(c *cache.Cache) int64 {
+func (p *Blueprint) ReadBytes(c *cache.Cache) int64 {
 	config, bytes := &p.Env.Config, c.Bytes()
 	pageBytes := backend.PageSize * c.Type.EntryBytes(config.HeadSize)
 	for _, layer := range p.SparseLayers() {

@@ -35,7 +35,7 @@ func (l *Lane) classify(v *View) {
 }
 
 // WantsLogits reports whether the lane must be told of each prediction.
-func (p *Plan) WantsLogits() bool { return p.Needs(policy.Predictions) }
+func (p *Blueprint) WantsLogits() bool { return p.Needs(policy.Predictions) }
 
 // Predicted gives the lane the logits of a pass, before Observe. It copies them if it wants them.
 func (l *Lane) Predicted(logits []float32) {

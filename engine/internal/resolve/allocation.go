@@ -33,7 +33,7 @@ type Allocation struct {
 	Weights []float64
 }
 
-func (p *Plan) allocation(d *draft, set policy.Settings) (Allocation, error) {
+func (p *Recipe) allocation(d *draft, set policy.Settings) (Allocation, error) {
 	a := Allocation{Method: set.Text("allocation"), Beta: set.Float("beta")}
 	if mapping, ok := d.given["allocation"].(map[string]any); ok {
 		var err error
@@ -49,7 +49,7 @@ func (p *Plan) allocation(d *draft, set policy.Settings) (Allocation, error) {
 }
 
 // weigh gives a weight to each head of the model.
-func (p *Plan) weigh(mapping map[string]any) (method string, weights []float64, err error) {
+func (p *Recipe) weigh(mapping map[string]any) (method string, weights []float64, err error) {
 	if len(mapping) != 1 {
 		return "", nil, experiment.Invalidf(`give one of weights, file and profile, as in {weights: "layers - layer"} or {profile: heads.json}`)
 	}
@@ -76,7 +76,7 @@ func (p *Plan) weigh(mapping map[string]any) (method string, weights []float64, 
 
 // profileWeights takes the root of each head's sensitivity: that spends a budget best
 // if a head's loss falls as its sensitivity over its entries.
-func (p *Plan) profileWeights(name any) (weights []float64, err error) {
+func (p *Recipe) profileWeights(name any) (weights []float64, err error) {
 	profile, err := p.readProfile(name, false)
 	if profile == nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (p *Plan) profileWeights(name any) (weights []float64, err error) {
 }
 
 // listedWeights reads one item for each layer: a number, or a list with one for each KV head.
-func (p *Plan) listedWeights(layers []any) (weights []float64, err error) {
+func (p *Recipe) listedWeights(layers []any) (weights []float64, err error) {
 	config := p.Env.Config
 	if len(layers) != config.Layers && !p.Env.NoModel {
 		return nil, experiment.Invalidf("the weights are for %d layers, and the model has %d; give one item for each", len(layers), config.Layers)

@@ -24,7 +24,7 @@ func (s *Stage) PromptQueries() int {
 }
 
 // PieceLimit is the most prompt tokens that may follow so many before the lane must see the cache.
-func (p *Plan) PieceLimit(fed, limit int) int {
+func (p *Recipe) PieceLimit(fed, limit int) int {
 	for _, s := range p.Stages {
 		if s.When == EachChunk {
 			limit = min(limit, s.Chunk-fed%s.Chunk)
@@ -37,7 +37,7 @@ func (p *Plan) PieceLimit(fed, limit int) int {
 }
 
 // ResumeLimit is the most tokens of a context that a prefix cache may supply.
-func (p *Plan) ResumeLimit(context int) int {
+func (p *Recipe) ResumeLimit(context int) int {
 	limit := context - 1
 	for _, s := range p.Stages {
 		if s.PromptQueries() > 0 {
@@ -62,7 +62,7 @@ type Shape struct {
 
 // Entries bounds the mean entries of a head before the first eviction and after it.
 // If the lane may never evict, after is 0.
-func (p *Plan) Entries(shape Shape) (before, after int) {
+func (p *Recipe) Entries(shape Shape) (before, after int) {
 	layers, evicts := p.Env.Config.Layers, false
 	for layer := range layers {
 		b, a := p.EntriesIn(layer, shape)
@@ -79,7 +79,7 @@ func (p *Plan) Entries(shape Shape) (before, after int) {
 
 // EntriesIn bounds one layer as Entries does their mean, but without rehearsals, and
 // with an after that is never 0. Entries stay for a while after they have left a window.
-func (p *Plan) EntriesIn(layer int, shape Shape) (before, after int) {
+func (p *Recipe) EntriesIn(layer int, shape Shape) (before, after int) {
 	before, after = p.layerEntries(layer, shape)
 	window := p.Env.Config.Block(layer).Window
 	if window == 0 {
@@ -98,7 +98,7 @@ func (p *Plan) EntriesIn(layer int, shape Shape) (before, after int) {
 }
 
 // Widest bounds the positions that any layer would hold at once, if it had no window.
-func (p *Plan) Widest(shape Shape) (entries int) {
+func (p *Recipe) Widest(shape Shape) (entries int) {
 	for layer := range p.Env.Config.Layers {
 		before, after := p.layerEntries(layer, shape)
 		entries = max(entries, before, after)
@@ -107,7 +107,7 @@ func (p *Plan) Widest(shape Shape) (entries int) {
 }
 
 // rehearsals bounds the entries that a rehearsal adds before the first eviction and after it.
-func (p *Plan) rehearsals(shape Shape) (first, later int) {
+func (p *Recipe) rehearsals(shape Shape) (first, later int) {
 	for i, s := range p.Stages {
 		first = max(first, s.rehearsal)
 		onlyFirst := i == 0 && s.When == AfterPrompt && p.Truncate == 0 && p.Env.Prompt == shape.Prompt
@@ -119,7 +119,7 @@ func (p *Plan) rehearsals(shape Shape) (first, later int) {
 }
 
 // layerEntries is Entries for one layer, if it had no window. Where a stage lets layers differ, it holds on their mean.
-func (p *Plan) layerEntries(layer int, shape Shape) (before, after int) {
+func (p *Recipe) layerEntries(layer int, shape Shape) (before, after int) {
 	before, after = shape.Total, shape.Total
 	if p.Truncate > 0 {
 		after = p.Truncate + shape.Late + shape.Reply

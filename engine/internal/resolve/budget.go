@@ -19,7 +19,7 @@ type budget struct {
 }
 
 // budget works out the budget of one stage of a chain.
-func (p *Plan) budget(d *draft, chain []*draft) (budget, error) {
+func (p *Recipe) budget(d *draft, chain []*draft) (budget, error) {
 	asked := p.Env.Budget
 	raw, own := d.given["budget"]
 	if own {
@@ -40,7 +40,7 @@ func (p *Plan) budget(d *draft, chain []*draft) (budget, error) {
 	return budget{entries: entries, nominal: entries, inPages: asked.Bytes > 0}, err
 }
 
-func (p *Plan) entriesOf(b experiment.Budget, chain []*draft) (int, error) {
+func (p *Recipe) entriesOf(b experiment.Budget, chain []*draft) (int, error) {
 	base := p.percentBase(chain)
 	switch {
 	case b.IsZero():
@@ -58,7 +58,7 @@ func (p *Plan) entriesOf(b experiment.Budget, chain []*draft) (int, error) {
 
 // entriesIn divides a budget in bytes into whole pages for each head. The layers that
 // no stage acts on take their share first.
-func (p *Plan) entriesIn(b experiment.Budget, chain []*draft) (int, error) {
+func (p *Recipe) entriesIn(b experiment.Budget, chain []*draft) (int, error) {
 	config := p.Env.Config
 	layerPage := int64(config.KVHeads * backend.PageSize * p.Type.EntryBytes(config.HeadSize))
 	var page, whole int64
@@ -83,7 +83,7 @@ func (p *Plan) entriesIn(b experiment.Budget, chain []*draft) (int, error) {
 }
 
 // percentBase is the length of which a budget in percent is a share.
-func (p *Plan) percentBase(chain []*draft) int {
+func (p *Recipe) percentBase(chain []*draft) int {
 	base := 0
 	for _, d := range chain {
 		when := d.Card.When

@@ -47,7 +47,7 @@ var conditional = []struct {
 }
 
 // checkUsed refuses an option that does nothing in any stage that it was given to.
-func (p *Plan) checkUsed(drafts []*draft) error {
+func (p *Recipe) checkUsed(drafts []*draft) error {
 	drafts = drafts[len(drafts)-len(p.Stages):] // a draft that is no Stage comes first
 	for _, c := range conditional {
 		given, used := false, false
@@ -89,7 +89,7 @@ func (s *Stage) check() error {
 }
 
 // checkChain refuses stages that cannot work on one cache.
-func (p *Plan) checkChain() error {
+func (p *Recipe) checkChain() error {
 	pinned := len(p.Pins) > 0
 	if p.Truncate > 0 && pinned {
 		return experiment.Invalidf("truncate cuts by position alone and cannot honour a pin; remove one of them")
@@ -126,7 +126,7 @@ func (s *Stage) checkBeside(earlier *Stage) error {
 }
 
 // checkDevice refuses a plan that needs an ability which the device has not declared.
-func (p *Plan) checkDevice() error {
+func (p *Recipe) checkDevice() error {
 	device := p.Env.Device
 	_, reads := device.(backend.VectorReader)
 	_, writes := device.(backend.ValueWriter)

@@ -15,7 +15,7 @@ import (
 const weightsVersion = 1
 
 // readFile reads a file that an option names, and makes its content part of the plan's identity.
-func (p *Plan) readFile(raw any) (name string, data []byte, err error) {
+func (p *Recipe) readFile(raw any) (name string, data []byte, err error) {
 	name, ok := raw.(string)
 	name = strings.TrimSpace(name)
 	switch {
@@ -42,7 +42,7 @@ func identity(values map[string]any) map[string]any {
 }
 
 // readProfile gives nil if there is no model to read it for. An allocation needs no queries.
-func (p *Plan) readProfile(raw any, needsQueries bool) (*policy.Profile, error) {
+func (p *Recipe) readProfile(raw any, needsQueries bool) (*policy.Profile, error) {
 	name, data, err := p.readFile(raw)
 	if err != nil || p.Env.NoModel {
 		return nil, err
@@ -64,14 +64,14 @@ func (p *Plan) readProfile(raw any, needsQueries bool) (*policy.Profile, error) 
 }
 
 // digest is the model's, or the one claimed where only the model's shape is known.
-func (p *Plan) digest(claimed string) (string, error) {
+func (p *Recipe) digest(claimed string) (string, error) {
 	if p.Env.Digest == nil {
 		return claimed, nil
 	}
 	return p.Env.Digest()
 }
 
-func (p *Plan) fits(profile *policy.Profile, needsQueries bool) bool {
+func (p *Recipe) fits(profile *policy.Profile, needsQueries bool) bool {
 	c := p.Env.Config
 	oddHead := func(q policy.QueryStats) bool { return len(q.Mean) != c.HeadSize || len(q.PairLength) != c.HeadSize/2 }
 	oddQueries := func(heads []policy.QueryStats) bool {
@@ -83,7 +83,7 @@ func (p *Plan) fits(profile *policy.Profile, needsQueries bool) bool {
 }
 
 // readWeights reads a file of weights, in YAML or JSON.
-func (p *Plan) readWeights(raw any) ([]float64, error) {
+func (p *Recipe) readWeights(raw any) ([]float64, error) {
 	name, data, err := p.readFile(raw)
 	if err != nil || p.Env.NoModel {
 		return nil, err

@@ -119,7 +119,7 @@ func flatten(options map[string]any, stages []string) map[string]any {
 }
 
 // settings checks the given options and fills in the defaults.
-func (p *Plan) settings(d *draft, budget int) (policy.Settings, error) {
+func (p *Recipe) settings(d *draft, budget int) (policy.Settings, error) {
 	set := policy.Settings{Budget: budget, Values: map[string]any{}}
 	for _, o := range d.Card.Options {
 		// A default that is a rule does not convert, and comes from Defaults below.
@@ -136,7 +136,7 @@ func (p *Plan) settings(d *draft, budget int) (policy.Settings, error) {
 		var err error
 		switch {
 		case !given, slices.Contains([]string{"budget", "label", "cache", "pin"}, o.Name):
-		case o.Name == "allocation" && mapping: // Plan.allocation reads it
+		case o.Name == "allocation" && mapping: // Recipe.allocation reads it
 		case o.Type == "profile":
 			set.Values[o.Name], err = p.readProfile(raw, true)
 		default:

@@ -39,7 +39,7 @@ func testEnv() Env {
 	}
 }
 
-func resolved(t *testing.T, text string, env Env) (*Plan, error) {
+func resolved(t *testing.T, text string, env Env) (*Recipe, error) {
 	asked, err := experiment.ParsePolicy(text)
 	if err != nil {
 		t.Fatal(err)

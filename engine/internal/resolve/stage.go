@@ -59,7 +59,7 @@ func (s *Stage) Fixed(pins Spans) Spans {
 	return Merge(spans...)
 }
 
-func (p *Plan) addStage(d *draft, b budget) error {
+func (p *Recipe) addStage(d *draft, b budget) error {
 	set, err := p.settings(d, b.nominal)
 	if err != nil {
 		return err
@@ -138,7 +138,7 @@ func (s *Stage) headsMayDiffer(layers int) bool {
 }
 
 // prepareText readies a stage that reads or writes text, and measures its rehearsals.
-func (p *Plan) prepareText(s *Stage) (err error) {
+func (p *Recipe) prepareText(s *Stage) (err error) {
 	env := p.Env
 	switch {
 	case env.NoModel || s.Rehearse == nil && s.Needs&policy.Tokens == 0:

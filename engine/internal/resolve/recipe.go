@@ -1,6 +1,6 @@
-// Package resolve turns a lane's policy, as the user wrote it, into a Plan: checked
+// Package resolve turns a lane's policy, as the user wrote it, into a Recipe: checked
 // options, budgets in entries, and bounds on memory. It touches no cache; package
-// evict carries a Plan out. Neither knows any policy by name.
+// evict carries a Recipe out. Neither knows any policy by name.
 package resolve
 
 import (
@@ -29,7 +29,7 @@ type Env struct {
 	MaxTokens int
 	Seed      uint64
 
-	// Device is nil if the Plan will not be run. It is never called.
+	// Device is nil if the Recipe will not be run. It is never called.
 	Device backend.Model
 	// Text is nil if there is no tokenizer.
 	Text Text
@@ -48,8 +48,8 @@ type Text interface {
 	Frame() (opening int, handover []int32, err error)
 }
 
-// Plan is a lane's policy, resolved. It never changes.
-type Plan struct {
+// Recipe is a lane's policy, resolved. It never changes.
+type Recipe struct {
 	experiment.LanePlan
 	Env  Env
 	Type backend.Type
@@ -71,8 +71,8 @@ type Plan struct {
 }
 
 // Policy checks a policy's options and works out its budget.
-func Policy(asked experiment.Policy, env Env) (*Plan, error) {
-	p := &Plan{LanePlan: experiment.LanePlan{Policy: asked.Name, Label: asked.Label()}, Env: env, Type: env.Cache}
+func Policy(asked experiment.Policy, env Env) (*Recipe, error) {
+	p := &Recipe{LanePlan: experiment.LanePlan{Policy: asked.Name, Label: asked.Label()}, Env: env, Type: env.Cache}
 	drafts, err := draftStages(asked)
 	if err == nil {
 		err = p.fill(asked, drafts)
@@ -86,7 +86,7 @@ func Policy(asked experiment.Policy, env Env) (*Plan, error) {
 	return nil, fmt.Errorf("policy %.60s: %w", asked.Name, err)
 }
 
-func (p *Plan) fill(asked experiment.Policy, drafts []*draft) error {
+func (p *Recipe) fill(asked experiment.Policy, drafts []*draft) error {
 	if err := cmp.Or(p.setType(drafts[0]), p.setPins(asked)); err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (p *Plan) fill(asked experiment.Policy, drafts []*draft) error {
 	return cmp.Or(p.checkUsed(drafts), p.checkChain(), p.checkDevice())
 }
 
-func (p *Plan) setType(d *draft) error {
+func (p *Recipe) setType(d *draft) error {
 	if raw, given := d.given["cache"]; given {
 		o, _ := d.option("cache")
 		name, err := convert(o, raw, 0)
@@ -137,7 +137,7 @@ func (p *Plan) setType(d *draft) error {
 	return p.setNarrowing(d)
 }
 
-func (p *Plan) setNarrowing(d *draft) error {
+func (p *Recipe) setNarrowing(d *draft) error {
 	raw, given := d.given["narrow"]
 	if !given || !d.Shares("narrow") {
 		return nil
@@ -155,14 +155,14 @@ func (p *Plan) setNarrowing(d *draft) error {
 }
 
 // FirstType is the type of cache in which the lane reads its first prompt.
-func (p *Plan) FirstType() backend.Type {
+func (p *Recipe) FirstType() backend.Type {
 	if p.NarrowStart {
 		return p.Type
 	}
 	return p.Env.Cache
 }
 
-func (p *Plan) setPins(asked experiment.Policy) (err error) {
+func (p *Recipe) setPins(asked experiment.Policy) (err error) {
 	p.Pins, err = asked.Pins()
 	if err != nil {
 		return err
@@ -174,7 +174,7 @@ func (p *Plan) setPins(asked experiment.Policy) (err error) {
 	return err
 }
 
-func (p *Plan) setSparse(d *draft) error {
+func (p *Recipe) setSparse(d *draft) error {
 	settings, err := p.settings(d, p.Budget)
 	if err != nil {
 		return err
@@ -189,7 +189,7 @@ func (p *Plan) setSparse(d *draft) error {
 }
 
 // SparseLayers lists the layers in which decode steps read only some pages.
-func (p *Plan) SparseLayers() (layers []int) {
+func (p *Recipe) SparseLayers() (layers []int) {
 	for layer := p.Reading.FirstLayer; p.Reading.Pages > 0 && layer < p.Env.Config.Layers; layer++ {
 		if p.Env.Config.Block(layer).Window == 0 {
 			layers = append(layers, layer)
@@ -199,12 +199,12 @@ func (p *Plan) SparseLayers() (layers []int) {
 }
 
 // Reference reports whether this is the full cache that others are compared with.
-func (p *Plan) Reference() bool { return p.keepsAll && p.Type == p.Env.Cache }
+func (p *Recipe) Reference() bool { return p.keepsAll && p.Type == p.Env.Cache }
 
 // Renumbers reports whether the lane's queries never stand more than a budget from its keys.
-func (p *Plan) Renumbers() bool { return len(p.Stages) == 1 && p.Stages[0].renumber }
+func (p *Recipe) Renumbers() bool { return len(p.Stages) == 1 && p.Stages[0].renumber }
 
 // Needs reports whether any stage reads any of some signals.
-func (p *Plan) Needs(signals policy.Signal) bool {
+func (p *Recipe) Needs(signals policy.Signal) bool {
 	return slices.ContainsFunc(p.Stages, func(s *Stage) bool { return s.Needs&signals != 0 })
 }
