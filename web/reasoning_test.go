@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"kvlab/internal/testserver"
+	"kvlab/server"
 )
 
 func TestALongReplyFoldsScrollsAndShowsWhatItLookedAt(t *testing.T) {
@@ -57,4 +58,19 @@ policies: [full, truncate, h2o]`))
 	p.See(`[data-figure="kl"] .turn-mark`, "2")
 	p.See(`[data-figure="retention"] .turn-mark`, "2")
 	shoot(p, "turns")
+}
+
+func TestTheReasoningNotebookOpensOnItsRecording(t *testing.T) {
+	p := open(t, testserver.Start(t, server.Options{}).URL+"#notebook=reasoning.md")
+	p.See(".recorded", "This is a recording of HuggingFaceTB/SmolLM3-3B")
+	p.See(".judged.right", "13")
+	p.See(".said.none", "still thinking")
+	p.Locate(`[data-figure="strips"]`, "", 0.5, 0.5)
+	shoot(p, "recorded")
+	p.Click(".lane:nth-child(2) .token.fold", "")
+	p.Click(`.lane:nth-child(2) .pane.output [data-item="690"]`, "")
+	p.See(".drawer", "The full cache's text had ended")
+	p.Fill(`.scrubber [name="position"]`, "200")
+	p.See(".drawer .focus", "held")
+	shoot(p, "recorded-token")
 }

@@ -89,7 +89,11 @@ func ending(text string, most int) string {
 	if len(runes) <= most {
 		return string(runes)
 	}
-	return "…" + string(runes[len(runes)-most:])
+	end := string(runes[len(runes)-most:])
+	if space := strings.IndexByte(end, ' '); space >= 0 && space < most/4 {
+		end = end[space:]
+	}
+	return "…" + end
 }
 
 func (r *results) answers() *ui.Node {

@@ -28,7 +28,7 @@ func (r *results) focus(at replay.Cursor) ui.Part {
 		return ui.Group{heading, note("This needs a lane with the policy full, or shadow: true.")}
 	}
 	// Past its divergence, a lane has only the positions before that in common with the full cache.
-	common, about := math.MaxInt, fmt.Sprintf("Where the full cache looked at step %s, as a mean over all heads.", look.Count(token.Step))
+	common, about := math.MaxInt, fmt.Sprintf("Where the full cache looked at step %s, as a mean over all heads, and what %s held of that.", look.Count(token.Step), lane.Label)
 	var offer ui.Part
 	if lane.Diverged >= 0 && token.Step > lane.Diverged {
 		common, offer = r.run.Series[lane.Diverged].Lanes[lane.Index].Position, r.offerOwnText(lane)
@@ -69,7 +69,7 @@ func (r *results) attendedRow(lane *replay.Lane, a replay.Attended) *ui.Node {
 	return el("li", ui.If(a.Lost > 0, ui.Class("lost")), el("button", attr("type", "button"), attr("data-position", fmt.Sprint(a.Position)),
 		attr("title", fmt.Sprintf("Position %s, which %s of this lane's heads had lost", look.Count(a.Position), look.Percent(a.Lost))),
 		ui.OnClick(func() { r.app.Select(r.cell, lane.Index, a.Position) }),
-		el("span.lead-in", el("span", text(before.String()))), el("code", text(look.Piece(r.run.Piece(lane, a.Position)))),
+		el("span.lead-in", el("span", text(strings.ReplaceAll(before.String(), "\n", "↵")))), el("code", text(look.Piece(r.run.Piece(lane, a.Position)))),
 		el("span.share", text(look.Percent(a.Attention))), el("span.state", text(state))))
 }
 
