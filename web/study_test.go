@@ -47,3 +47,14 @@ func TestStudyOfAnUploadedFile(t *testing.T) {
 	p.See("dialog li", "parameters")
 	shoot(p, "models")
 }
+
+func TestTheExampleTuningLeadsToAStudy(t *testing.T) {
+	_, p := openNotebook(t, "# Tuning\n")
+	p.Click(".between button", "+ Tuning")
+	p.Click("button.run", "Run")
+	p.See(`[data-figure="held-out"]`, "tuned: ")
+	p.Click("button", "Settings")
+	shoot(p, "tuning")
+	p.Click("button", "Confirm it in a study")
+	p.See(".cell-title", "Study")
+}

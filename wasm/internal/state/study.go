@@ -15,7 +15,7 @@ import (
 
 // ExampleTuning is the text of a new tuning cell.
 const ExampleTuning = `tasks:
-  - {kind: relay, items: 120, length: 200, question: seen, max_tokens: 32}
+  - {kind: needle, items: 120, length: 256, question: seen}
 budget: 40%
 policies:
   - {name: h2o, recent: [4, 32]}

@@ -57,6 +57,10 @@ func (r *results) tuningReport(found *tuning) *ui.Node {
 	start, best := found.Start, found.Best
 	start.Label, best.Label = "start: "+start.Label, "tuned: "+best.Label
 	leading := found.Candidates[:min(len(found.Candidates), shownCandidates)]
+	title := fmt.Sprintf("All %d candidates (%s)", len(leading), found.Method)
+	if len(leading) < len(found.Candidates) {
+		title = fmt.Sprintf("The best %d of %d candidates (%s)", len(leading), len(found.Candidates), found.Method)
+	}
 	var notes ui.Group
 	for _, words := range found.Notes {
 		notes = append(notes, notice("warning", words))
@@ -66,8 +70,7 @@ func (r *results) tuningReport(found *tuning) *ui.Node {
 	return el("div.report",
 		show("held-out", "On held-out items", "Mean KL from the full cache, at equal bytes, on items that took no part in the choice. Lower is better.",
 			append([]tuned{start, best}, found.Others...)),
-		show("candidates", fmt.Sprintf("The best %d of %d candidates (%s)", len(leading), len(found.Candidates), found.Method),
-			"Poor candidates are dropped early, so compare the KL only of rows with as many items.", leading),
+		show("candidates", title, "Poor candidates are dropped early, so compare the KL only of rows with as many items.", leading),
 		notes,
 		el("div.next", el("strong", text("The policy")), el("pre", text(policy)), note("KL is not accuracy: confirm the policy with a study."),
 			el("div.actions", button("Copy", func() { r.app.Copy("policy", policy) }),
