@@ -209,7 +209,8 @@ func (s *Server) allowSources(spec experiment.Spec) (_ experiment.Spec, err erro
 	var refused error
 	spec, err = certify.Apply(spec, func(name string) ([]byte, error) {
 		var file *os.File
-		if file, refused = s.openFile(name); refused != nil {
+		file, refused = s.openFile(name)
+		if refused != nil {
 			return nil, refused
 		}
 		defer file.Close()

@@ -110,7 +110,8 @@ func title(spec experiment.Spec) string {
 		}
 	}
 	for _, text := range texts {
-		if text = shorten(text); text != "" {
+		text = shorten(text)
+		if text != "" {
 			return text
 		}
 	}

@@ -78,7 +78,8 @@ func (st *stream) pin(r protocol.Request) (protocol.Frame, error) {
 	if err != nil {
 		return protocol.Frame{}, err
 	}
-	if lanes := now.Run.Result.Lanes; r.Span == nil {
+	if r.Span == nil {
+		lanes := now.Run.Result.Lanes
 		if r.Lane < 0 || r.Lane >= len(lanes) || lanes[r.Lane].Diagnosis == nil || len(lanes[r.Lane].Diagnosis.Spans) == 0 {
 			return protocol.Frame{}, experiment.Invalidf("lane %d has no lost span to pin; give span, or choose a lane that diverged in a run with shadow: true", r.Lane)
 		}

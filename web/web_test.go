@@ -39,7 +39,8 @@ func TestFirstLoadIsUnder3MB(t *testing.T) {
 		}
 		total += w.Body.Len()
 	}
-	if t.Logf("the first load is %d bytes", total); total >= 3e6 {
+	t.Logf("the first load is %d bytes", total)
+	if total >= 3e6 {
 		t.Error("that is too much")
 	}
 	if plain := get("/assets/kvlab.wasm").Body.String(); !strings.HasPrefix(plain, "\x00asm") {

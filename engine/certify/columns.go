@@ -125,7 +125,7 @@ type origin struct {
 	mixed     bool
 }
 
-func (o *origin) read(row table.Row) error {
+func (o *origin) readOrigin(row table.Row) error {
 	o.judged = o.judged || slices.Contains(row.Columns, results.CannotShowHarm)
 	if kind := strings.ToLower(text(row, results.ScorerKind)); kind != "" && !slices.Contains(o.kinds, kind) {
 		if kind != results.Quality && kind != results.Agreement && kind != results.Likelihood {

@@ -168,7 +168,7 @@ func (r *scoreReader) add(row table.Row) error {
 	score, scoreErr := share(row, "score")
 	marked, marksErr := r.readMarks(row)
 	rung.rows = append(rung.rows, scoreRow{index, repeat, int32(row.Line), marked, score})
-	return cmp.Or(itemErr, scoreErr, marksErr, rung.readFacts(row), r.origin.read(row))
+	return cmp.Or(itemErr, scoreErr, marksErr, rung.readFacts(row), r.readOrigin(row))
 }
 
 // item finds or adds the row's item. An item stays in one group, and a group in one split.

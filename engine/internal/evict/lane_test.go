@@ -202,7 +202,7 @@ func (c trial) check(was, now [][]int32, fires bool) error {
 		went = append(went, best)
 	}
 	allowed := c.budget * (len(was) - first)
-	exact := c.block == 1 && c.below == 0 && !(c.inBytes && c.allocation != "uniform")
+	exact := c.block == 1 && c.below == 0 && (!c.inBytes || c.allocation == "uniform")
 	switch {
 	case has > allowed || c.inBytes && pages*backend.PageSize > allowed:
 		return fmt.Errorf("%d entries in %d pages stay, and the budget is %d", has, pages, allowed)

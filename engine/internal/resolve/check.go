@@ -100,7 +100,7 @@ func (p *Recipe) checkChain() error {
 	for i, s := range p.Stages {
 		alone := len(p.Stages) == 1 && p.Truncate == 0 && !pinned
 		even := s.Method == Uniform && s.Sinks%s.Block == 0 && len(s.Layers) == p.Env.Config.Layers
-		if s.renumber && !(alone && even) {
+		if s.renumber && (!alone || !even) {
 			return experiment.Invalidf("renumber needs the sinks and one unbroken recent window; remove pins, other stages, allocation, layers and block")
 		}
 		for _, earlier := range p.Stages[:i] {

@@ -76,7 +76,8 @@ func (s Spec) newRecord(row table.Row) *record {
 // get is the row's Get, and remembers the column.
 func (r *record) get(column string) (table.Cell, bool) {
 	cell, ok := r.row.Get(column)
-	if outer, _, _ := strings.Cut(column, "."); ok {
+	if ok {
+		outer, _, _ := strings.Cut(column, ".")
 		r.used[column], r.used[outer] = true, true
 	}
 	return cell, ok

@@ -68,7 +68,8 @@ func (e *element) read(name string, raw js.Value) *ui.Event {
 		e.value = target.Get("value").String()
 		event.Value, event.Checked = e.value, target.Get("checked").Truthy()
 	case name == "scroll":
-		if event.ScrollTop = e.js.Get("scrollTop").Int(); event.ScrollTop == e.scrollTop {
+		event.ScrollTop = e.js.Get("scrollTop").Int()
+		if event.ScrollTop == e.scrollTop {
 			return nil
 		}
 		e.scrollTop = event.ScrollTop

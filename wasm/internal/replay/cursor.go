@@ -91,7 +91,8 @@ func (r *Run) At() Cursor {
 }
 
 func (g Range) fit(size int) Range {
-	if g.To = min(g.To, size); g.From < 0 || g.From >= g.To {
+	g.To = min(g.To, size)
+	if g.From < 0 || g.From >= g.To {
 		return Range{0, size}
 	}
 	return g
@@ -165,7 +166,8 @@ func (r *Run) Explain(lane *Lane) {
 
 // TogglePlay starts or stops playback. From the last step it starts over.
 func (r *Run) TogglePlay() {
-	if r.Playing = !r.Playing; !r.Playing {
+	r.Playing = !r.Playing
+	if !r.Playing {
 		return
 	}
 	if r.At().Step == len(r.Series)-1 {
@@ -182,7 +184,8 @@ func (r *Run) play(turn int) {
 		}
 		const longest = 400 // moves
 		next := r.At().Step + 1 + len(r.Series)/longest
-		if r.Seek(next); next < len(r.Series)-1 {
+		r.Seek(next)
+		if next < len(r.Series)-1 {
 			r.Playing = true
 			r.play(turn)
 		}

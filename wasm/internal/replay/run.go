@@ -192,7 +192,8 @@ func (r *Run) setPlan(plan *experiment.Plan) {
 		policies = r.Spec.Lanes()
 	}
 	for i, lane := range plan.Lanes {
-		if families[i] = lane.Label; len(policies) == len(plan.Lanes) {
+		families[i] = lane.Label
+		if len(policies) == len(plan.Lanes) {
 			families[i] = look.Family(policies[i])
 		}
 	}

@@ -117,7 +117,8 @@ func (a *App) setSource(c *Cell, source string) {
 	}
 	c.Source = source
 	c.dropEstimate()
-	if c.parse(); c.Job != nil && !c.Running() && c.Job != c.Run {
+	c.parse()
+	if c.Job != nil && !c.Running() && c.Job != c.Run {
 		c.Job = nil // its failure was about the old text
 	}
 	a.host.After(checkAfter, func() {
@@ -167,7 +168,8 @@ func (a *App) openStored(c *Cell, link, ranDigest string) {
 	c.Loading = true
 	var run *replay.Run
 	run = replay.Open(a.source, link, func(problem *protocol.Problem) {
-		if c.Loading = false; problem == nil && c.Job == job {
+		c.Loading = false
+		if problem == nil && c.Job == job {
 			c.Job = nil
 			c.adopt(run, ranDigest)
 			c.outdated = c.Kind == notebooks.Study && link != c.Check.Experiment

@@ -51,7 +51,8 @@ func (a *App) offer(model protocol.Model) {
 	choice := &ModelChoice{Model: model}
 	a.Models = append(a.Models, choice)
 	api.JSON(a.Client, api.To(protocol.RouteModelFacts).Where("model", model.Name), func(facts protocol.ModelFacts, problem *protocol.Problem) {
-		if choice.Problem = problem; problem == nil {
+		choice.Problem = problem
+		if problem == nil {
 			choice.Facts, choice.Download = &facts, facts.Download
 		}
 	})

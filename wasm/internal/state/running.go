@@ -72,7 +72,8 @@ func (a *App) RunAll() {
 func (a *App) runNext(d *Doc) {
 	for len(d.waiting) > 0 && !slices.ContainsFunc(d.Cells, (*Cell).Running) {
 		c := d.waiting[0]
-		if d.waiting = d.waiting[1:]; slices.Contains(d.Cells, c) {
+		d.waiting = d.waiting[1:]
+		if slices.Contains(d.Cells, c) {
 			a.Run(c)
 		}
 	}

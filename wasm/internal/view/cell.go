@@ -140,7 +140,8 @@ func (p *Page) describe(c *state.Cell) string {
 		model = c.Run.Plan.Model
 	}
 	var facts []string
-	if model = strings.TrimRight(model, "/"); model != "" {
+	model = strings.TrimRight(model, "/")
+	if model != "" {
 		facts = append(facts, model[strings.LastIndexByte(model, '/')+1:])
 	}
 	facts = append(facts, look.Plural(len(c.Spec.Lanes()), "lane", "lanes"))

@@ -117,7 +117,8 @@ func keyName(e *ui.Event) string {
 func obey(commands []command, e *ui.Event) {
 	name := keyName(e)
 	i := slices.IndexFunc(commands, func(c command) bool { return c.keys == name && c.do != nil && (c.typing || !e.Typing) })
-	if e.Handled = i >= 0 && (name != "Space" || !e.Pressing); e.Handled {
+	e.Handled = i >= 0 && (name != "Space" || !e.Pressing)
+	if e.Handled {
 		commands[i].do()
 	}
 }

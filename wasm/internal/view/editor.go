@@ -126,7 +126,7 @@ func (s settings) flag(label, key string) *ui.Node {
 }
 
 // foldedKeys are those of the fields that are folded away.
-var foldedKeys = []string{"sweep", "temperature", "top_p", "top_k", "seed", "thinking_budget"}
+var foldedKeys = []string{"sweep", "temperature", "top_p", "top_k", "seed", "thinking_budget", "answer"}
 
 func (s settings) build() *ui.Node {
 	return el("div.form",
@@ -139,7 +139,7 @@ func (s settings) build() *ui.Node {
 				el("div.fields",
 					s.list("Sweep budgets", "sweep", "10%, 25%, 50%"),
 					s.value("Temperature", "temperature", "0"), s.value("Top p", "top_p", "1"), s.value("Top k", "top_k", "all"), s.value("Seed", "seed", "0"),
-					s.value("Thinking budget", "thinking_budget", "none"),
+					s.value("Thinking budget", "thinking_budget", "none"), s.value("Right answer", "answer", "not judged"),
 					field("Cache", choice(s.cell.Form.Text("cache"), "f16", []string{"f32"}, s.writes((*form.Form).SetValue, "cache")))),
 				el("div.flags", s.flag("Compare with the full cache (shadow)", "shadow"), s.flag("Recurrence analysis", "recurrence"),
 					s.flag("Skip the chat template", "raw"), s.flag("Go on past the end of text", "ignore_eos")))))

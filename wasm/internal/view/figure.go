@@ -81,7 +81,8 @@ func (r *results) fileName(f figure) string {
 	for _, c := range r.circumstances(f) {
 		name += c.tag
 	}
-	if zoom := r.run.Cursor; r.run.Zoomed() {
+	if r.run.Zoomed() {
+		zoom := r.run.Cursor
 		name += fmt.Sprintf("-zoom%d-%d-%d-%d", zoom.Positions.From, zoom.Positions.To, zoom.Steps.From, zoom.Steps.To)
 	}
 	return name

@@ -162,7 +162,8 @@ func (r *results) timeline(c canvas, lane *replay.Lane) canvas {
 		r.app.Select(r.cell, lane.Index, position)
 	}
 	c.drag = func(from, to point) {
-		if run.Cursor.Positions = part(replay.Range{From: t.X0, To: t.X1}, from.x, to.x); to.y-from.y > 4*leastDrag {
+		run.Cursor.Positions = part(replay.Range{From: t.X0, To: t.X1}, from.x, to.x)
+		if to.y-from.y > 4*leastDrag {
 			run.Cursor.Steps = part(replay.Range{From: t.Y0, To: t.Y1}, from.y, to.y)
 		}
 	}
@@ -227,7 +228,8 @@ func (r *results) heads() *ui.Node {
 		for _, name := range views {
 			c := canvas{name: name + strconv.Itoa(lane.Index), kind: "grid"}
 			c.source, c.problem = r.run.Grid(name, lane)
-			if c.Title, c.Tile = lane.Label, heat.Transpose(c.source); name == protocol.ViewKept && c.Tile != nil {
+			c.Title, c.Tile = lane.Label, heat.Transpose(c.source)
+			if name == protocol.ViewKept && c.Tile != nil {
 				most = max(most, float64(slices.Max(c.Tile.Values)))
 			}
 			canvases = append(canvases, r.grid(c))

@@ -53,7 +53,8 @@ func (s *screen) reload() *screen {
 func (s *screen) wantCurrent(after string) {
 	s.t.Helper()
 	s.see("div.report", "Verdict")
-	if s.host.Pass(2 * time.Second); s.only().Stale() {
+	s.host.Pass(2 * time.Second)
+	if s.only().Stale() {
 		s.t.Errorf("it is stale after %s", after)
 	}
 }
@@ -106,7 +107,8 @@ func TestStoppedStudyResumes(t *testing.T) {
 	s = showAt(t, testhost.New(t, lab.URL, "#notebook=test.md"))
 	s.see("div.stopped", "Stopped at 3 of 5")
 	s.click("button", "Resume")
-	if s.see("div.report", "5 items"); len(all(s.root, "div.stopped", "")) > 0 {
+	s.see("div.report", "5 items")
+	if len(all(s.root, "div.stopped", "")) > 0 {
 		t.Error("it still offers to resume")
 	}
 }

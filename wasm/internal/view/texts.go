@@ -113,7 +113,8 @@ func (p *pane) follow(token, rows, below int) {
 		return
 	}
 	y := p.text.LineOf(token) * lineHeight
-	if p.followed = token; y < p.top || y > p.top+(rows-1-below)*lineHeight {
+	p.followed = token
+	if y < p.top || y > p.top+(rows-1-below)*lineHeight {
 		p.top = min(max(y-rows/2*lineHeight, 0), max(p.text.Lines()-rows, 0)*lineHeight)
 	}
 }
@@ -275,7 +276,8 @@ func (r *results) scroller(name string, p *pane, content passage, rows int) *ui.
 		} else if t.Step >= 0 && t.Step == content.lane.Diverged && !t.Fed {
 			r.explain(content.lane, id)
 		} else {
-			if r.opener = id; name == "prompt" {
+			r.opener = id
+			if name == "prompt" {
 				p.followed = token // it is in view, and must stay under the pointer
 			}
 			r.browser.Focus(id) // on a narrow screen, the drawer would cover it
@@ -350,7 +352,8 @@ type marks struct {
 
 func (r *results) marks(lane *replay.Lane, place string, span replay.Range) marks {
 	m := marks{lane: lane, at: r.run.At(), held: r.run.Held(lane, place, span)}
-	if causes := r.causes(); m.at.Why == lane.Index || lane.Index == r.run.Plan.Full {
+	if m.at.Why == lane.Index || lane.Index == r.run.Plan.Full {
+		causes := r.causes()
 		m.causes = causes[:min(len(causes), 1)]
 	}
 	return m
