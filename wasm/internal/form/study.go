@@ -10,7 +10,10 @@ import (
 )
 
 // Tasks is the key of a study's tasks, and Tune the key that makes it a tuning.
-const Tasks, Tune = "tasks", "tune"
+const (
+	Tasks = "tasks"
+	Tune  = "tune"
+)
 
 // mappingOf takes anything but a mapping for an empty one.
 func mappingOf(n *yaml.Node) *yaml.Node {
