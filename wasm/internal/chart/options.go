@@ -143,10 +143,14 @@ func (c Chart) pen(style look.Style, t *look.Theme) []charts.SeriesOpts {
 	} else if style.Series == look.Ink {
 		size = 4 // a ring is larger by its line
 	}
+	symbol, fill := style.Symbol(), opts.ItemStyle{Color: colour}
+	if style.Series == look.Ink && c.Kind != Bars && t != look.Light { // ECharts fills its own ring with white
+		symbol, fill = "circle", opts.ItemStyle{Color: t.Background.String(), BorderColor: colour, BorderWidth: 2}
+	}
 	return []charts.SeriesOpts{
-		charts.WithLineChartOpts(opts.LineChart{Symbol: style.Symbol(), SymbolSize: size}),
+		charts.WithLineChartOpts(opts.LineChart{Symbol: symbol, SymbolSize: size}),
 		charts.WithLineStyleOpts(opts.LineStyle{Color: colour, Width: 1.5, Type: style.Dash}),
-		charts.WithItemStyleOpts(opts.ItemStyle{Color: colour}),
+		charts.WithItemStyleOpts(fill),
 		charts.WithSeriesOpts(func(s *charts.SingleSeries) {
 			if c.Kind == Bars {
 				s.Type, s.BarMaxWidth = types.ChartBar, "24"

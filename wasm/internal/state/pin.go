@@ -50,7 +50,7 @@ func pinTrial(spec experiment.Spec, lane int, label string, span experiment.Span
 	if len(quote) > longest {
 		quote = append(quote[:longest-1], '…')
 	}
-	name := look.Quote(string(quote))
+	name := strings.ReplaceAll(look.Quote(string(quote)), look.Piece(" "), " ") // a title wraps at its spaces
 	if len(quote) == 0 {
 		name = fmt.Sprint("position ", span.Start)
 	}

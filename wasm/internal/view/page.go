@@ -178,7 +178,7 @@ func (p *Page) toast() *ui.Node {
 // starts with a key or a name, such as max_tokens, keeps its spelling.
 func sentence(message string) string {
 	first, _, _ := strings.Cut(message, " ")
-	if slices.Contains([]string{"the", "this", "a", "an", "there", "unknown", "not", "no", "more", "something", "on"}, first) {
+	if slices.Contains([]string{"the", "this", "that", "a", "an", "there", "unknown", "not", "no", "more", "something", "on"}, first) {
 		message = strings.ToUpper(message[:1]) + message[1:]
 	}
 	if message == "" || strings.ContainsAny(message[len(message)-1:], ".?!^\n") {

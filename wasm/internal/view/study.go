@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,8 +71,16 @@ func (r *results) studyReport() *ui.Node {
 		ui.If(len(warnings) > 0, el("div", el("strong", text("Warnings")), el("ul", warnings))),
 		el("div.notice.verdict", el("p", el("strong", text("Verdict: ")), text(s.Verdict.Text)),
 			ui.If(!r.app.Offline, button("Download the report", func() { r.app.DownloadReport(r.cell) })),
-			ui.If(s.Certificate != nil, button("Download the certificate", func() { r.browser.Download(r.app.Doc.FileName()+"-certificate.json", s.Certificate) }))),
+			ui.If(s.Certificate != nil, button("Download the certificate", func() { r.browser.Download(r.certificateName(), s.Certificate) }))),
 		r.next())
+}
+
+// shellSpecial matches what a file's name cannot have in a command without quotes.
+var shellSpecial = regexp.MustCompile(`[^\pL\pN._-]+`)
+
+// certificateName differs between the studies of a notebook.
+func (r *results) certificateName() string {
+	return shellSpecial.ReplaceAllString(r.fileName(figure{name: "certificate"}), "-") + ".json"
 }
 
 // next says what to do with the arm that ships.
@@ -84,8 +93,9 @@ func (r *results) next() *ui.Node {
 	for _, near := range next.Elsewhere {
 		others = append(others, el("dt", text(near.Tool)), el("dd", el("code", text(cmp.Or(near.Setting, "none"))), ui.If(near.Note != "", note("%s", near.Note))))
 	}
-	return el("div.next", el("strong", text("To serve it, from the folder with its certificate")), el("pre", text(next.Serve)),
-		el("div.actions", button("Copy the command", func() { r.app.Copy("command", next.Serve) })),
+	serve := strings.Replace(next.Serve, "=certificate.json", "="+r.certificateName(), 1)
+	return el("div.next", el("strong", text("To serve it, from the folder with its certificate")), el("pre", text(serve)),
+		el("div.actions", button("Copy the command", func() { r.app.Copy("command", serve) })),
 		el("strong", text("The nearest settings elsewhere")), el("dl", others), note("%s", next.Caveat))
 }
 
@@ -95,7 +105,11 @@ func (r *results) loss(number string, bands []report.LossBand) ui.Part {
 		return nil
 	}
 	s := r.study
-	return el("div.series", r.curveKey(s.ladders, s.styles), r.plot(plot{name: "loss-" + number, title: "Loss above the full cache's",
+	var labels []string
+	for _, arm := range s.Arms {
+		labels = append(labels, arm.Label)
+	}
+	return el("div.series", r.curveKey(labels, s.styles), r.plot(plot{name: "loss-" + number, title: "Loss above the full cache's",
 		caption: "One curve an arm, by position in the text that was fed.",
 		build: func() chart.Chart {
 			c := chart.Chart{Kind: chart.Curves, X: chart.Axis{Name: "position", Unit: chart.Whole}, Y: chart.Axis{Name: "nats a token"}}

@@ -19,6 +19,9 @@ var itemParts = []struct{ label, name string }{
 	{"System prompt", "system"}, {"Id", "id"}, {"Conversation", "group"},
 }
 
+// perplexity is the kind of task that takes its file for a text to feed.
+const perplexity = "perplexity"
+
 // dropZone is covered by its file input, onto which browsers let a file be dropped.
 func (s settings) dropZone() ui.Part {
 	c := s.cell
@@ -45,16 +48,24 @@ func (s settings) fileTask(i int, task form.Task, remove ui.Part) ui.Part {
 		set := s.writes(func(f *form.Form, _, column string) string { return f.SetColumn(i, part.name, column) }, "column "+strconv.Itoa(i)+" "+part.name)
 		columns = append(columns, field(part.label, choice(task.Column(part.name), "by its name", preview.Columns, set, attr("name", "column-"+part.name))))
 	}
+	// A field of the other kind stays while it has a value, so that it can be cleared.
+	isText := task.Text("kind") == perplexity
+	reading := ui.Group{
+		ui.If(!isText || task.Text("scorer") != "" || task.Text("question") != "", s.scoring(i, task)),
+		ui.If(isText || task.Text("length") != "", s.taskValue(i, task, "Passage length", "length", "512")),
+	}
 	return ui.Group{
 		heading,
 		ui.If(len(preview.Columns) > 0, el("div.fields.three", columns[:3]),
 			el("details", el("summary", el("span", text("More columns"))), el("div.fields.three", columns[3:]))),
-		el("div.fields.three", s.scoring(i, task), s.taskValue(i, task, "Items", "items", "all")),
-		previewOf(preview),
+		el("div.fields.three", field("Read as", choice(task.Text("kind"), "a table", []string{perplexity}, s.taskSetter(i, "kind"), attr("name", "task-kind"))),
+			s.taskValue(i, task, "Items", "items", "all"), reading),
+		previewOf(preview, isText),
 	}
 }
 
-func previewOf(preview *protocol.Preview) *ui.Node {
+// previewOf shows a file's first items. The passages of a text are counted without the model's tokenizer.
+func previewOf(preview *protocol.Preview, isText bool) *ui.Node {
 	pair := func(name, value string) ui.Part {
 		return ui.If(value != "", el("dt", text(name)), el("dd", text(value)))
 	}
@@ -68,6 +79,8 @@ func previewOf(preview *protocol.Preview) *ui.Node {
 	count := look.Plural(preview.Count, "item", "items")
 	if preview.More {
 		count = "More than " + count
+	} else if isText {
+		count = "Roughly " + count
 	}
 	caption := count + ". The first, as they were read:"
 	if len(items) == 0 && len(preview.Columns) > 0 {
@@ -78,7 +91,20 @@ func previewOf(preview *protocol.Preview) *ui.Node {
 		caption, items = "No item could be read. Say above which column is which. The first row has:", ui.Group{el("dl", cells)}
 	}
 	return el("div.preview", ui.If(len(items) > 0, note("%s", caption), el("div.items", focusable, role("group"), labelled("First items"), items)),
-		notes, problemNotice(preview.Problem))
+		notes, previewProblem(preview))
+}
+
+// previewProblem folds away a long complaint, such as the list of all the names that a column may have.
+func previewProblem(preview *protocol.Preview) ui.Part {
+	const long = 400 // bytes
+	problem := preview.Problem
+	if problem == nil || len(problem.Message) < long || len(preview.Items) > 0 {
+		return problemNotice(problem)
+	}
+	return ui.Group{
+		ui.If(len(preview.Columns) == 0, notice("error", "No item could be read. A table needs a header row. For a plain text, set Read as to perplexity.")),
+		el("details", el("summary", el("span", text("The whole error"))), problemNotice(problem)),
+	}
 }
 
 func (p *Page) openUploads(c *state.Cell) {
