@@ -176,7 +176,10 @@ func kvlabRun(t testing.TB, source string) (result experiment.Result) {
 }
 
 // shoot saves the page light and dark, wide and narrow, if KVLAB_SHOTS names a folder for that.
-func shoot(p *page, name string) {
+func shoot(p *page, name string) { shootAt(p, name, "") }
+
+// shootAt is shoot with the element that a selector names in the middle of each picture.
+func shootAt(p *page, name, selector string) {
 	dir := os.Getenv("KVLAB_SHOTS")
 	if dir == "" {
 		return
@@ -189,6 +192,9 @@ func shoot(p *page, name string) {
 		}
 		for _, width := range []int64{390, 1440} {
 			p.Resize(width, 900)
+			if selector != "" {
+				p.Locate(selector, "", 0.5, 0.5)
+			}
 			time.Sleep(time.Second) // charts are drawn again once the page is quiet
 			p.Shoot(filepath.Join(dir, fmt.Sprintf("%s-%s-%d.png", name, scheme, width)))
 		}

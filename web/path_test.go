@@ -61,7 +61,7 @@ func TestFromNewNotebookToExport(t *testing.T) {
 	p.See(".pin-answer", "in the control")
 	p.Locate(".cell:last-child .lane", "random", 0.5, 0.5)
 	p.See(".prompt .pinned", "")
-	shoot(p, "pin")
+	shootAt(p, "pin", ".pin-answer")
 	p.Click(".cell.experiment:not(:last-child) .cell-head button", "Delete") // the trial goes on alone
 	p.Until(`document.querySelectorAll(".chip").length == 4`)
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"kvlab/internal/testserver"
@@ -28,7 +29,7 @@ func TestStudyOfAnUploadedFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, p := openNotebook(t, testserver.Block("study", "max_tokens: 6\npolicies: [streaming]\nbudgets: [12]"))
-	p.Upload(".drop input", file)
+	p.Drop(".drop", file)
 	p.choose("column-question", "ask")
 	p.choose("column-answer", "code")
 	p.choose("task-scorer", "agreement_text")
@@ -48,11 +49,45 @@ func TestStudyOfAnUploadedFile(t *testing.T) {
 	shoot(p, "models")
 }
 
+func TestAPlainTextIsStudiedToItsCertificate(t *testing.T) {
+	var book strings.Builder
+	for i := range 50 {
+		fmt.Fprintf(&book, "In the year %d the keeper of lighthouse %d wrote a letter. ", 1800+7*i, i*i)
+	}
+	file := filepath.Join(t.TempDir(), "book.txt")
+	if err := os.WriteFile(file, []byte(book.String()), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	_, p := openNotebook(t, testserver.Block("study", "policies: [streaming]\nbudgets: [50%, 25%]\nlimits: {risk: 0.5, tolerance: 0.9}\nlatency_items: 0"))
+	p.Drop(".drop", file)
+	p.See(".preview > .error", "set Read as to perplexity")
+	shootAt(p, "text-unread", ".task")
+	p.choose("task-kind", "perplexity")
+	p.Fill(`[name="task-length"]`, "128")
+	p.See(".preview", "In the year 1800")
+	shootAt(p, "text-read", ".task")
+
+	p.Click("button.run", "Run")
+	p.See(`.series:has([data-figure^="loss"] svg) .names`, "streaming 25%")
+	shootAt(p, "loss", `[data-figure^="loss"]`)
+	certificate := filepath.Base(p.download(".verdict button", "Download the certificate"))
+	if command := p.text(".next pre"); !strings.HasSuffix(command, "="+certificate) {
+		t.Errorf("the certificate is saved as %s, and the command is %s", certificate, command)
+	}
+	shootAt(p, "next", ".next")
+
+	p.Click("button", "Uploaded files")
+	p.Click("dialog button", "Delete")
+	p.Click("dialog button", "Delete for good")
+	p.See("dialog", "No file has been uploaded")
+}
+
 func TestTheExampleTuningLeadsToAStudy(t *testing.T) {
 	_, p := openNotebook(t, "# Tuning\n")
 	p.Click(".between button", "+ Tuning")
 	p.Click("button.run", "Run")
 	p.See(`[data-figure="held-out"]`, "tuned: ")
+	shootAt(p, "tuning-form", ".form")
 	p.Click("button", "Settings")
 	shoot(p, "tuning")
 	p.Click("button", "Confirm it in a study")

@@ -41,3 +41,16 @@ func (tab *Tab) Upload(selector, path string) {
 	tab.See(selector, "")
 	tab.Do(chromedp.SetUploadFiles(selector, []string{path}))
 }
+
+// Drop drags a file from outside the browser, and lets go of it over an element.
+func (tab *Tab) Drop(selector, path string) {
+	tab.t.Helper()
+	const copying = 1
+	x, y := tab.Locate(selector, "", 0.5, 0.5)
+	file := &input.DragData{Items: []*input.DragDataItem{}, Files: []string{path}, DragOperationsMask: copying}
+	for _, stage := range []input.DispatchDragEventType{"dragEnter", "dragOver", "drop"} {
+		_, err := chromedp.Call(tab.Ctx, input.DispatchDragEvent, input.DispatchDragEventParams{Type: stage, X: x, Y: y, Data: file})
+		tab.check(err)
+		tab.Settle()
+	}
+}
