@@ -35,3 +35,5 @@ func freeMemory() int64 {
 	}
 	return int64(status.free)
 }
+
+func preferHugePages([]byte) {}
