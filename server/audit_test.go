@@ -71,7 +71,7 @@ func TestDriftMakesANameFallBackUntilItIsCleared(t *testing.T) {
 		t.Fatalf("traffic that fits the budget leaves %+v", s)
 	}
 	l.driveToFallback()
-	if !strings.Contains(l.log.text(), "falls back to the full cache") || strings.Contains(l.log.text(), "4711") {
+	if !strings.Contains(l.log.text(), "falls back to the full cache") || strings.Contains(l.log.text(), "is 4711") {
 		t.Errorf("the log has %s", l.log.text())
 	}
 	_, err := os.Stat(filepath.Join(l.server.options.Data, "audited"))

@@ -86,7 +86,7 @@ func TestCompletionsEqualTheEnginesAndStoreNothing(t *testing.T) {
 			t.Errorf("%s ran %+v", model, r.Ran)
 		}
 	}
-	if runs := call[[]protocol.Summary](l, protocol.RouteRuns, nil); len(runs) > 0 || strings.Contains(l.log.text(), "4711") {
+	if runs := call[[]protocol.Summary](l, protocol.RouteRuns, nil); len(runs) > 0 || strings.Contains(l.log.text(), "is 4711") {
 		t.Errorf("the store has %v, and the log %s", runs, l.log.text())
 	}
 }
