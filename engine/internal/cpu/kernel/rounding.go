@@ -32,7 +32,7 @@ var (
 	butterflySigns = [...]float32{ //nolint:unused // The assembly reads it.
 		1, -1, 1, -1, 1, -1, 1, -1, 1, 1, -1, -1, 1, 1, -1, -1, 1, 1, 1, 1, -1, -1, -1, -1, math.Float32frombits(1<<31 - 1),
 	}
-	byteOffsets uint32 = 0x80808080 //nolint:unused // The assembly reads it.
+	byteOffsets uint32 = 0x80808080 //nolint:unused,nolintlint // On Arm, only the assembly reads it.
 	twoOnes     uint32 = 0x00010001 //nolint:unused // The assembly reads it.
 )
 
