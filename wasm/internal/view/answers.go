@@ -121,7 +121,7 @@ func (r *results) answers() *ui.Node {
 			el("div.answer-head", el("strong", r.laneName(lane)), badge), note("%s", lengthWords(result)), body))
 	}
 	if scorer != "" && r.run.Spec != nil {
-		caption += fmt.Sprintf(" The scorer %s holds it against the answer “%s”.", scorer, ending(r.run.Spec.Answer, shownLetters))
+		caption += fmt.Sprintf(" The “%s” scorer checks it against the answer “%s”.", scorer, ending(r.run.Spec.Answer, shownLetters))
 	}
 	return r.figure(figure{name: "answers", title: "Final answers", caption: caption,
 		svg: func() string {

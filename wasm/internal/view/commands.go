@@ -61,7 +61,7 @@ func (p *Page) commands() []command {
 		{"Fork", "", false, when(d != nil && d.ReadOnly && !a.Offline, a.Fork)},
 		{"Export as one HTML file", "", false, when(d != nil && d.ReadOnly && !a.Offline, a.Export)},
 		{"Sign out", "", false, when(a.Info.HasToken, a.SignOut)},
-		{"Switch between light and dark", "", false, a.ToggleTheme},
+		{"Switch the theme between light and dark", "", false, a.ToggleTheme},
 		{"Help", "?", false, p.opens(state.DialogHelp)},
 	}
 }

@@ -3,6 +3,7 @@ package view
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"strings"
 
 	"kvlab/notebooks"
@@ -52,6 +53,6 @@ func forecast(data []byte) *ui.Node {
 	}
 	return notice("estimate", fmt.Sprintf("Roughly %s here if no reply ends early: %s, then %s of %s, with up to %s of cache. "+
 		"That scales up a short trial, so long contexts take longer.",
-		look.Seconds(f.Seconds), look.Plural(f.PromptTokens, "prompt token", "prompt tokens"), look.Plural(f.Steps, "step", "steps"),
+		look.Seconds(math.Ceil(f.Seconds)), look.Plural(f.PromptTokens, "prompt token", "prompt tokens"), look.Plural(f.Steps, "step", "steps"),
 		look.Plural(f.Lanes, "lane", "lanes"), look.Bytes(float64(f.CacheBytes))))
 }
