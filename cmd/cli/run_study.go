@@ -19,12 +19,7 @@ func (r *runner) runStudyCell(cell notebooks.Cell) (any, string, error) {
 	if err != nil {
 		return nil, "", cell.Locate(err)
 	}
-	if err := r.overrideStudy(&spec); err != nil {
-		return nil, "", err
-	}
-	spec.Model = r.beside(cmp.Or(spec.Model, experiment.DefaultModel))
-	spec.Weights = r.device.weights.or(spec.Weights)
-	if err := r.load(spec.Model, spec.Weights); err != nil {
+	if err := r.prepareStudy(&spec); err != nil {
 		return nil, "", err
 	}
 	ctx, stderr := r.cmd.Context(), r.cmd.ErrOrStderr()
@@ -32,7 +27,7 @@ func (r *runner) runStudyCell(cell notebooks.Cell) (any, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	out := filepath.Join(resultsFolder(r.cmd.Flags().Arg(0)), fmt.Sprint("study-", r.studies))
+	out := r.studyFolder()
 	folder, err := openResults(stderr, out)
 	if err != nil {
 		return nil, "", err
@@ -49,6 +44,21 @@ func (r *runner) runStudyCell(cell notebooks.Cell) (any, string, error) {
 	var text strings.Builder
 	err = report.WriteText(&text)
 	return report, text.String(), err
+}
+
+// prepareStudy applies the flags to a cell's study, and loads its model.
+func (r *runner) prepareStudy(s *study.Spec) error {
+	if err := r.overrideStudy(s); err != nil {
+		return err
+	}
+	s.Model = r.beside(cmp.Or(s.Model, experiment.DefaultModel))
+	s.Weights = r.device.weights.or(s.Weights)
+	return r.load(s.Model, s.Weights)
+}
+
+// studyFolder is where the current study or tuning cell keeps its results.
+func (r *runner) studyFolder() string {
+	return filepath.Join(resultsFolder(r.cmd.Flags().Arg(0)), fmt.Sprint("study-", r.studies))
 }
 
 // overrideStudy applies the flags that mean something to a study.

@@ -1,12 +1,8 @@
 package cli
 
 import (
-	"cmp"
-	"fmt"
-	"path/filepath"
 	"strings"
 
-	"kvlab/engine/experiment"
 	"kvlab/engine/study"
 	"kvlab/engine/tune"
 	"kvlab/notebooks"
@@ -19,16 +15,11 @@ func (r *runner) runTuningCell(cell notebooks.Cell) (any, string, error) {
 	if err != nil {
 		return nil, "", cell.Locate(err)
 	}
-	if err := r.overrideStudy(&spec.Study); err != nil {
-		return nil, "", err
-	}
-	spec.Study.Model = r.beside(cmp.Or(spec.Study.Model, experiment.DefaultModel))
-	spec.Study.Weights = r.device.weights.or(spec.Study.Weights)
-	if err := r.load(spec.Study.Model, spec.Study.Weights); err != nil {
+	if err := r.prepareStudy(&spec.Study); err != nil {
 		return nil, "", err
 	}
 	stderr := r.cmd.ErrOrStderr()
-	folder, err := openResults(stderr, filepath.Join(resultsFolder(r.cmd.Flags().Arg(0)), fmt.Sprint("study-", r.studies)))
+	folder, err := openResults(stderr, r.studyFolder())
 	if err != nil {
 		return nil, "", err
 	}
