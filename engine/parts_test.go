@@ -234,10 +234,24 @@ func TestRecurrenceByHand(t *testing.T) {
 		r.heads[0] = append(r.heads[0], make([]entryHistory, len(row)-len(r.heads[0]))...)
 		r.add(0, positions(0, len(row)), 0, row, step)
 	}
-	want := experiment.Recurrence{HeavyShare: .5, Threshold: .2, ActiveShare: .75, RecurringShare: .25, Gaps: []int{0, 1, 0, 1}, Window: 3}
+	want := experiment.Recurrence{HeavyShare: .5, Threshold: .2, ActiveShare: .75, RecurringShare: .25, Gaps: []int{0, 1, 0, 1}, Window: 3,
+		Stricter: []experiment.RecurrenceLevel{{Threshold: 2}, {Threshold: 20}}}
 	if got := r.report(); asJSON(t, got) != asJSON(t, want) {
 		t.Errorf("got %+v", got)
 	}
+
+	// The first entry is idle only by the highest bar, the second by the two higher ones, and the third never reaches those.
+	r = &recurrence{threshold: 1. / 256, heads: [][]entryHistory{make([]entryHistory, 4)}}
+	for step, row := range [][]float32{{.8, .1, .01, 0}, {.3, .01, .01, 0}, {.8, .1, .01, 0}} {
+		r.add(0, positions(0, len(row)), 0, row, step)
+	}
+	stricter := []experiment.RecurrenceLevel{
+		{Threshold: 10. / 256, ActiveShare: .5, RecurringShare: .25}, {Threshold: 100. / 256, ActiveShare: .25, RecurringShare: .25},
+	}
+	if got := r.report(); got.ActiveShare != .75 || got.RecurringShare != 0 || !slices.Equal(got.Stricter, stricter) {
+		t.Errorf("at several thresholds: %+v", got)
+	}
+
 	spec := exact(t, 50, 20, 30, "h2o")
 	spec.Recurrence = true
 	if got := mustRun(t, load(t, "llama", Options{}), spec); len(got.Lanes) != 1 || got.Recurrence.Threshold != 0.005 || got.Recurrence.Window < 1 {

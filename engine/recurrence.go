@@ -19,12 +19,32 @@ type recurrence struct {
 	heads [][]entryHistory
 }
 
+// thresholdFactors are the multiples of the threshold at which activity is followed. How
+// many entries recur depends on where the bar is, so one threshold alone would mislead.
+var thresholdFactors = [...]float64{1, 10, 100}
+
 type entryHistory struct {
 	sum float32
-	// active is one more than the last active step, or 0.
-	active, gap int32
+	// levels has one activity for each of thresholdFactors.
+	levels [len(thresholdFactors)]activity
 	// seen is unset for an entry that left a window before any step.
 	seen bool
+}
+
+// activity tells when an entry's attention reached a threshold.
+type activity struct {
+	// last is one more than the last such step, or 0.
+	last int32
+	// gap is the longest interval between two such steps.
+	gap int32
+}
+
+func (a *activity) mark(step int) {
+	now := int32(step + 1)
+	if a.last > 0 {
+		a.gap = max(a.gap, now-a.last)
+	}
+	a.last = now
 }
 
 // newRecurrence takes the threshold that lazy would at the experiment's budget, or
@@ -59,16 +79,14 @@ func (r *recurrence) predicted(s *lockstep) error {
 
 // add takes in a step's attention to each slot, from a query that sees no position below oldest.
 func (r *recurrence) add(head int, positions []int32, oldest int32, attention []float32, step int) {
-	now := int32(step + 1)
 	for slot, a := range attention {
 		e := &r.heads[head][positions[slot]]
 		e.seen = e.seen || positions[slot] >= oldest
 		e.sum += a
-		if float64(a) >= r.threshold {
-			if e.active > 0 {
-				e.gap = max(e.gap, now-e.active)
+		for level, factor := range thresholdFactors {
+			if float64(a) >= factor*r.threshold {
+				e.levels[level].mark(step)
 			}
-			e.active = now
 		}
 	}
 }
@@ -92,35 +110,62 @@ func (r *recurrence) ending(b *branch) error {
 }
 
 func (r *recurrence) report() *experiment.Recurrence {
-	out := &experiment.Recurrence{Threshold: r.threshold, Gaps: []int{0}}
-	var entries, heavy, active, recurring, gaps int
+	var entries, heavy int
+	var active, recurring [len(thresholdFactors)]int
+	gaps := []int{0}
 	for _, head := range r.heads {
 		head = slices.DeleteFunc(slices.Clone(head), func(e entryHistory) bool { return !e.seen })
-		sums := make([]float32, len(head))
-		for p, e := range head {
-			sums[p] = e.sum
-			if e.active > 0 {
-				active++
-			}
-			if e.gap > 1 {
-				recurring++
-			}
-			if e.gap > 0 {
-				out.Gaps = append(out.Gaps, make([]int, max(0, int(e.gap)+1-len(out.Gaps)))...)
-				out.Gaps[e.gap]++
-				gaps++
-			}
-		}
-		slices.Sort(sums)
-		for i, left := len(sums)-1, 0.9*column.Sum(sums); i >= 0 && left > 0; i-- {
-			heavy, left = heavy+1, left-float64(sums[i])
-		}
 		entries += len(head)
+		heavy += heavyEntries(head)
+		for _, e := range head {
+			for level, a := range e.levels {
+				if a.last > 0 {
+					active[level]++
+				}
+				if a.gap > 1 {
+					recurring[level]++
+				}
+			}
+			if gap := int(e.levels[0].gap); gap > 0 {
+				gaps = append(gaps, make([]int, max(0, gap+1-len(gaps)))...)
+				gaps[gap]++
+			}
+		}
 	}
-	n := float64(entries)
-	out.HeavyShare, out.ActiveShare, out.RecurringShare = float64(heavy)/n, float64(active)/n, float64(recurring)/n
-	for below := 0; 5*below < 4*gaps; below += out.Gaps[out.Window] {
-		out.Window++
+	share := func(count int) float64 { return float64(count) / float64(entries) }
+	var levels []experiment.RecurrenceLevel
+	for level, factor := range thresholdFactors {
+		levels = append(levels, experiment.RecurrenceLevel{
+			Threshold: factor * r.threshold, ActiveShare: share(active[level]), RecurringShare: share(recurring[level]),
+		})
 	}
-	return out
+	return &experiment.Recurrence{
+		HeavyShare: share(heavy), Threshold: r.threshold, ActiveShare: levels[0].ActiveShare, RecurringShare: levels[0].RecurringShare,
+		Gaps: gaps, Window: usualGap(gaps), Stricter: levels[1:],
+	}
+}
+
+// heavyEntries counts the fewest entries that draw 90% of a head's attention.
+func heavyEntries(head []entryHistory) (count int) {
+	sums := make([]float32, len(head))
+	for i, e := range head {
+		sums[i] = e.sum
+	}
+	slices.Sort(sums)
+	for left := 0.9 * column.Sum(sums); count < len(sums) && left > 0; count++ {
+		left -= float64(sums[len(sums)-1-count])
+	}
+	return count
+}
+
+// usualGap is the 80th percentile of a histogram of gaps.
+func usualGap(gaps []int) (gap int) {
+	total := 0
+	for _, count := range gaps {
+		total += count
+	}
+	for below := 0; 5*below < 4*total; below += gaps[gap] {
+		gap++
+	}
+	return gap
 }

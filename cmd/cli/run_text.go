@@ -53,6 +53,10 @@ func resultText(r *experiment.Result, diagnose bool) string {
 			"  %.1f%% were ever active, and %.1f%% became active again after lying idle.\n"+
 			"  The longest gap is %d steps, and 80%% are at most %d: try lazy:window=%d.\n",
 			a.Threshold, 100*a.HeavyShare, 100*a.ActiveShare, 100*a.RecurringShare, len(a.Gaps)-1, a.Window, max(a.Window, 1))
+		for _, level := range a.Stricter {
+			fmt.Fprintf(&b, "  At %.2g, %.1f%% were ever active, and %.1f%% became active again.\n",
+				level.Threshold, 100*level.ActiveShare, 100*level.RecurringShare)
+		}
 	}
 	return b.String()
 }

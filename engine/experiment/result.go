@@ -166,4 +166,13 @@ type Recurrence struct {
 	Gaps []int `json:"gaps"`
 	// Window is the 80th percentile of those intervals, a window for the policy lazy.
 	Window int `json:"window"`
+	// Stricter repeats the two shares at 10 and at 100 times Threshold.
+	Stricter []RecurrenceLevel `json:"stricter,omitempty"`
+}
+
+// RecurrenceLevel has the shares of a Recurrence at another threshold.
+type RecurrenceLevel struct {
+	Threshold      float64 `json:"threshold"`
+	ActiveShare    float64 `json:"active_share"`
+	RecurringShare float64 `json:"recurring_share"`
 }

@@ -36,4 +36,7 @@ func TestResultsHoldEachItemsShadowAndRecurrence(t *testing.T) {
 	if got, want := mean("heavy_share", 0), r.Tasks[0].Recurrence.HeavyShare.Mean; got == 0 || !(math.Abs(got-want) < 1e-9) || mean("heavy_share", 1) != 0 {
 		t.Errorf("the items' heavy share averages %g, and the report has %g", got, want)
 	}
+	if low, high := mean("recurring_share_10x", 0), mean("recurring_share_100x", 0); low <= high || low == mean("recurring_share", 0) {
+		t.Errorf("%g of the entries recur at ten times the threshold, and %g at a hundred", low, high)
+	}
 }

@@ -62,6 +62,8 @@ type recurrence struct {
 	Heavy     float64 `json:"heavy_share"`
 	Recurring float64 `json:"recurring_share"`
 	Window    int     `json:"window"`
+	// Stricter is absent from the records of a release that followed one threshold.
+	Stricter []experiment.RecurrenceLevel `json:"stricter,omitempty"`
 }
 
 // output is what one arm made of one item.

@@ -18,6 +18,7 @@ var resultColumns = []any{
 	"loops", "thinking_tokens", "loss", "weights",
 	results.Policy, results.ScorerKind, results.Group, results.CannotShowHarm, results.BrokeDown, results.Disagrees,
 	results.ArmCost, results.ArmObjection, results.StudySetup,
+	"recurring_share_10x", "recurring_share_100x",
 }
 
 // WriteResults writes the per-item results behind a report as CSV. The report's verdict
@@ -108,7 +109,7 @@ func (w *resultWriter) writeRow(it scoredItem, i int) error {
 		it.count(i, output.cutOff) > 0, it.failure(i) != "", kl, heavy, recurring,
 		it.count(i, output.loops) > 0, mean(func(o output) int64 { return int64(o.ThinkingTokens) }), loss, w.report.Weights,
 		columns.policy, it.kind(), group, it.cannotShowHarm(i), it.brokeDown(i), disagrees,
-		columns.cost, columns.objection, setup)
+		columns.cost, columns.objection, setup, it.stricterRecurring(i, 0), it.stricterRecurring(i, 1))
 }
 
 // measures gives what shadow, recurrence and a fed text found, or nil where they did not run.
@@ -124,4 +125,13 @@ func (it scoredItem) measures(arm int) (kl, heavy, recurring, loss *float64) {
 		loss = new(it.average(func(r record) float64 { return r.Outputs[arm].meanLoss() }))
 	}
 	return kl, heavy, recurring, loss
+}
+
+// stricterRecurring gives the share that recurs at one of the higher thresholds, or nil where it was not measured.
+func (it scoredItem) stricterRecurring(arm, level int) *float64 {
+	unmeasured := func(r record) bool { return r.Recurrence == nil || level >= len(r.Recurrence.Stricter) }
+	if arm != 0 || slices.ContainsFunc(it.records, unmeasured) {
+		return nil
+	}
+	return new(it.average(func(r record) float64 { return r.Recurrence.Stricter[level].RecurringShare }))
 }

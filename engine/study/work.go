@@ -124,7 +124,7 @@ func (j job) runLanes(ctx context.Context, m *engine.Model, lanes []jobLane, onS
 		r.PromptTokens, r.QuestionHidden = result.PromptTokens, result.QuestionHidden
 		r.FirstTokenSeconds, r.Notes = result.Stats.FirstTokenSeconds, result.Notes
 		if rec := result.Recurrence; rec != nil {
-			r.Recurrence = &recurrence{Heavy: rec.HeavyShare, Recurring: rec.RecurringShare, Window: rec.Window}
+			r.Recurrence = &recurrence{Heavy: rec.HeavyShare, Recurring: rec.RecurringShare, Window: rec.Window, Stricter: rec.Stricter}
 		}
 	}
 	r.Seconds += result.Stats.Seconds
