@@ -107,13 +107,13 @@ func (p *page) finished() {
 func (p *page) text(selector string) string {
 	p.t.Helper()
 	p.See(selector, "")
-	return tab.Eval[string](p.Tab, tab.Find(selector, "")+".textContent")
+	return tab.Read[string](p.Tab, tab.Find(selector, "")+".textContent")
 }
 
 func (p *page) value(selector string) string {
 	p.t.Helper()
 	p.See(selector, "")
-	return tab.Eval[string](p.Tab, tab.Find(selector, "")+".value")
+	return tab.Read[string](p.Tab, tab.Find(selector, "")+".value")
 }
 
 func (p *page) count(selector string) int {

@@ -24,6 +24,8 @@ import (
 // ErrNoBrowser says that neither Chromium nor Chrome was found.
 var ErrNoBrowser = errors.New("no Chromium was found; install it, or name its program in CHROMIUM")
 
+const pollInterval = 40 * time.Millisecond
+
 // Launch starts a browser without a window.
 func Launch() (ctx context.Context, stop func(), err error) {
 	names := []string{os.Getenv("CHROMIUM"), "chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"}
@@ -153,6 +155,25 @@ func Eval[T any](tab *Tab, expression string) T {
 	return value
 }
 
+// Read is Eval for an expression that may be tried again. It outlasts a navigation, and
+// an element that is being drawn afresh, either of which fails a single try.
+func Read[T any](tab *Tab, expression string) T {
+	tab.t.Helper()
+	ctx, cancel := context.WithTimeout(tab.Ctx, tab.Patience)
+	defer cancel()
+	for {
+		value, err := chromedp.Run(ctx, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
+		if err == nil {
+			return value
+		}
+		select {
+		case <-ctx.Done():
+			tab.check(fmt.Errorf("%s: %w", expression, err))
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
 // Until waits for a JavaScript expression to be true, across navigations.
 func (tab *Tab) Until(expression string) {
 	tab.t.Helper()
@@ -162,7 +183,7 @@ func (tab *Tab) Until(expression string) {
 		if ok, _ := chromedp.Run(ctx, chromedp.Evaluate[bool]("Boolean("+expression+")")); ok {
 			return
 		}
-		time.Sleep(40 * time.Millisecond)
+		time.Sleep(pollInterval)
 	}
 	tab.check(fmt.Errorf("never true: %s\npage: %.1000s", expression, Eval[string](tab, `[...document.querySelectorAll(".notice.error, .status, .toast, .scrubber .step, dialog, .drawer h2")].map(e => e.textContent).join(" | ")`)))
 }
@@ -179,10 +200,10 @@ func (tab *Tab) See(selector, text string) {
 	tab.Until(Find(selector, text))
 }
 
-// Settle waits until the page has shown what the last action changed.
+// Settle waits until the page has shown what the last action changed, be it another page.
 func (tab *Tab) Settle() {
 	tab.t.Helper()
-	Eval[bool](tab, "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(true))))")
+	Read[bool](tab, "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(true))))")
 }
 
 // Locate scrolls to what See waits for, and returns a point in it, given as shares of its size.
@@ -191,7 +212,7 @@ func (tab *Tab) Locate(selector, text string, across, down float64) (x, y float6
 	tab.See(selector, text)
 	var last [2]float64
 	for { // figures that come into view may still move it
-		at := Eval[[2]float64](tab, fmt.Sprintf(`(e => { e.scrollIntoView({block: "center", behavior: "instant"}); const box = e.getBoundingClientRect();
+		at := Read[[2]float64](tab, fmt.Sprintf(`(e => { e.scrollIntoView({block: "center", behavior: "instant"}); const box = e.getBoundingClientRect();
 			return [box.x + %g * box.width, box.y + %g * box.height] })(%s)`, across, down, Find(selector, text)))
 		if at == last {
 			return at[0], at[1]
