@@ -12,7 +12,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,6 +19,7 @@ import (
 	"time"
 
 	"github.com/edsrzf/mmap-go"
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -64,7 +64,7 @@ type Key struct {
 type label struct {
 	Version int `json:"version"`
 	Key
-	Sums []uint32 `json:"sums"`
+	Sums []uint64 `json:"sums"`
 }
 
 func (k Key) path(dir string) string {
@@ -96,13 +96,14 @@ func readLabel(f *os.File) (l label, size int64, _ error) {
 }
 
 // checksums reads all the weights, which also brings a mapped file into memory.
-func checksums(weights []byte, threads int) []uint32 {
-	sums := make([]uint32, (len(weights)+sumBytes-1)/sumBytes)
+// Every start waits for it, and XXH3 keeps up with memory where a CRC does not.
+func checksums(weights []byte, threads int) []uint64 {
+	sums := make([]uint64, (len(weights)+sumBytes-1)/sumBytes)
 	var group errgroup.Group
 	group.SetLimit(threads)
 	for i := range sums {
 		group.Go(func() error {
-			sums[i] = crc32.ChecksumIEEE(weights[i*sumBytes : min((i+1)*sumBytes, len(weights))])
+			sums[i] = xxh3.Hash(weights[i*sumBytes : min((i+1)*sumBytes, len(weights))])
 			return nil
 		})
 	}
