@@ -192,7 +192,9 @@ func (f *tokenizerFile) buildBPE() (*bpe, error) {
 	}
 	b.tokens = make([]string, highest+1)
 	for _, entry := range f.vocab {
-		b.ids[entry.token], b.tokens[entry.id] = entry.id, entry.token
+		// A token is a part of the file's text, and would keep all of that in memory.
+		token := strings.Clone(entry.token)
+		b.ids[token], b.tokens[entry.id] = entry.id, token
 	}
 	if !f.isByteLevel() {
 		f.setCharacters(b)
