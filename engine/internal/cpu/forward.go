@@ -76,6 +76,11 @@ func (m *model) Forward(segments []backend.Segment) ([]backend.Output, error) {
 	if err := m.CheckSegments(segments); err != nil {
 		return nil, err
 	}
+	for i := range segments {
+		if err := m.holdQueries(segments[i].Cache); err != nil {
+			return nil, err
+		}
+	}
 	p := &m.pass
 	m.begin(segments)
 	defer m.finish()

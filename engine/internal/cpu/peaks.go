@@ -42,10 +42,9 @@ func excerptOf(head *backend.Head, spans [][2]int32) (e excerpt) {
 }
 
 func (m *model) ReadPeaks(c *backend.Cache, layer int, p backend.Peaks, dst [][]float32) error {
-	if err := checkQueries(c, len(p.Positions)); err != nil {
+	if err := m.readyQueries(c, len(p.Positions)); err != nil {
 		return err
 	}
-	m.stateOf(c)
 	excerpts := make([]excerpt, m.KVHeads)
 	for kv := range excerpts {
 		head := &c.Heads[layer*m.KVHeads+kv]

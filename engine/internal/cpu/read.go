@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"fmt"
 	"math"
 
 	"kvlab/engine/backend"
@@ -65,10 +64,9 @@ func (w *worker) norms(dst []float32, p plane) {
 }
 
 func (m *model) ReadWindow(c *backend.Cache, layer int, w backend.Window, dst [][]float32) error {
-	if len(w.Positions) > c.Signals.Queries {
-		return fmt.Errorf("a window of %d queries is longer than the %d that the cache keeps", len(w.Positions), c.Signals.Queries)
+	if err := m.readyQueries(c, len(w.Positions)); err != nil {
+		return err
 	}
-	m.stateOf(c)
 	m.read(reading{cache: c, layer: layer, window: w, dst: dst}, (*worker).readWindow)
 	return nil
 }

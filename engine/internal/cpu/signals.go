@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"errors"
 	"fmt"
 
 	"kvlab/engine/backend"
@@ -14,6 +15,7 @@ type state struct {
 	bounds []pageBounds
 	// queries is [layer][ring][head][dimension], already multiplied by the layer's
 	// scale. The n-th token that the cache was fed is at n modulo the ring.
+	// It is nil until holdQueries.
 	queries []float32
 	fed     int
 	// nanLayer is the first layer that gave any token a NaN, or Layers.
@@ -36,7 +38,6 @@ func (m *model) stateOf(c *backend.Cache) *state {
 	s := &state{
 		heads:    make([]columns, len(c.Heads)),
 		bounds:   make([]pageBounds, len(c.Heads)),
-		queries:  make([]float32, m.Layers*c.Signals.Queries*m.Heads*m.HeadSize),
 		nanLayer: m.Layers,
 	}
 	for head := range s.heads {
@@ -44,6 +45,21 @@ func (m *model) stateOf(c *backend.Cache) *state {
 	}
 	c.Device = s
 	return s
+}
+
+// holdQueries makes room for the queries that a cache keeps. They take megabytes and are often
+// needed only for a prompt, so like pages they lie outside Go's heap, and Drop frees them at once.
+func (m *model) holdQueries(c *backend.Cache) error {
+	s := m.stateOf(c)
+	if s.queries != nil || c.Signals.Queries == 0 {
+		return nil
+	}
+	memory, err := reserve(4 * m.Layers * c.Signals.Queries * m.Heads * m.HeadSize)
+	if err != nil {
+		return err
+	}
+	s.queries = kernel.View[float32](memory)
+	return nil
 }
 
 // extend keeps the first held slots and clears the rest of n. It gives back the
@@ -94,6 +110,9 @@ func (m *model) query(c *backend.Cache, s *state, layer, n int) []float32 {
 }
 
 func (m *model) Clone(dst, src *backend.Cache) error {
+	if err := errors.Join(m.holdQueries(dst), m.holdQueries(src)); err != nil {
+		return err
+	}
 	to, from := m.stateOf(dst), m.stateOf(src)
 	to.fed, to.nanLayer = from.fed, from.nanLayer
 	for head := range to.heads {
@@ -109,7 +128,12 @@ func (m *model) Clone(dst, src *backend.Cache) error {
 	return nil
 }
 
-func (m *model) Drop(c *backend.Cache) { c.Device = nil }
+func (m *model) Drop(c *backend.Cache) {
+	if s, ok := c.Device.(*state); ok && s.queries != nil {
+		_ = unmap(kernel.View[byte](s.queries)) // It fails only for memory that reserve did not give.
+	}
+	c.Device = nil
+}
 
 func (m *model) SetSums(c *backend.Cache, layer int, src [][]float32) error {
 	if !c.Signals.Sum {

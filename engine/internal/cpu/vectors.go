@@ -29,7 +29,7 @@ func (m *model) SetValues(c *backend.Cache, slots []backend.Slot, values []float
 }
 
 func (m *model) ReadQueries(c *backend.Cache, layer, n int, dst []float32) error {
-	if err := checkQueries(c, n); err != nil {
+	if err := m.readyQueries(c, n); err != nil {
 		return err
 	}
 	s, unscale := m.stateOf(c), float32(1/m.Block(layer).Scale)
@@ -39,9 +39,10 @@ func (m *model) ReadQueries(c *backend.Cache, layer, n int, dst []float32) error
 	return nil
 }
 
-func checkQueries(c *backend.Cache, n int) error {
+// readyQueries checks that a cache keeps its newest n queries, and makes them readable.
+func (m *model) readyQueries(c *backend.Cache, n int) error {
 	if n > c.Signals.Queries {
 		return fmt.Errorf("%d queries were asked of a cache that keeps %d", n, c.Signals.Queries)
 	}
-	return nil
+	return m.holdQueries(c)
 }
