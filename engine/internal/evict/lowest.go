@@ -94,7 +94,8 @@ func (h hostSelector) Lowest(c *backend.Cache, s backend.Selection, slots []int3
 	r := readers.Get().(*reader)
 	defer readers.Put(r)
 	for first := 0; first < len(slots); first += h.kvHeads {
-		r.arena, r.raw, r.ranked = r.arena[:0], r.raw[:0], r.ranked[:0]
+		r.raw, r.ranked = r.raw[:0], r.ranked[:0]
+		r.reclaim()
 		for k := range h.kvHeads {
 			r.raw = append(r.raw, r.floats(len(c.Heads[first+k].Positions)))
 			r.ranked = append(r.ranked, ranked{score: r.raw[k]})

@@ -20,7 +20,9 @@ type reader struct {
 	layer int
 	heads []policy.Head
 	// arena backs every column of the layer at hand.
-	arena  []float32
+	arena []float32
+	// taken counts the values given out for this layer, from the arena or beyond it.
+	taken  int
 	marks  []bool
 	raw    [][]float32
 	ranked []ranked
@@ -54,12 +56,21 @@ func (l *Lane) eachLayer(layers []int, parallel bool, do func(r *reader, layer i
 	return cmp.Or(errs...)
 }
 
+// floats gives n values of any content, which last until the next layer begins.
 func (r *reader) floats(n int) []float32 {
-	if len(r.arena)+n > cap(r.arena) {
-		r.arena = make([]float32, 0, 2*cap(r.arena)+n)
+	r.taken += n
+	if r.taken > len(r.arena) {
+		return make([]float32, n)
 	}
-	r.arena = r.arena[:len(r.arena)+n]
-	return r.arena[len(r.arena)-n:]
+	return r.arena[r.taken-n : r.taken : r.taken]
+}
+
+// reclaim takes back what floats gave, and fits the arena to it if that overflowed.
+func (r *reader) reclaim() {
+	if r.taken > len(r.arena) {
+		r.arena = make([]float32, r.taken+r.taken/8)
+	}
+	r.taken = 0
 }
 
 // index is the number in the whole model of the layer's k-th KV head.
@@ -69,7 +80,8 @@ func (r *reader) index(k int) int { return r.layer*r.lane.Env.Config.KVHeads + k
 func (r *reader) begin(l *Lane, v *View, layer int) {
 	config := &l.Env.Config
 	r.lane, r.view, r.layer = l, v, layer
-	r.arena, r.heads = r.arena[:0], r.heads[:0]
+	r.heads = r.heads[:0]
+	r.reclaim()
 	key := backend.Mix(backend.Mix(l.Env.Seed, uint64(v.Step)), uint64(layer))
 	h := policy.Head{
 		Layer: layer, Step: v.Step, MaxTokens: l.Env.MaxTokens, Newest: int32(v.Fed - 1), Next: v.rotary(v.Fed),
