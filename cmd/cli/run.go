@@ -246,7 +246,7 @@ func (r *runner) load(name, weights string) (err error) {
 		}
 	}
 	options := engine.Options{Backend: r.backend, Weights: weights, PrefixBytes: r.prefixBytes, Progress: r.status.show}
-	r.model, err = engine.Load(r.cmd.Context(), name, options)
+	r.model, err = loadModel(r.cmd.Context(), name, options)
 	return err
 }
 

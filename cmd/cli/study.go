@@ -194,7 +194,7 @@ func loadForStudy(cmd *cobra.Command, name string, device *deviceFlags) (*engine
 		return nil, err
 	}
 	options := engine.Options{Backend: b, Weights: string(device.weights), Progress: progressPrinter(cmd.ErrOrStderr())}
-	m, err := engine.Load(cmd.Context(), name, options)
+	m, err := loadModel(cmd.Context(), name, options)
 	if err != nil {
 		return nil, err
 	}
