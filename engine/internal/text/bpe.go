@@ -12,14 +12,21 @@ type bpe struct {
 	tokens []string
 	// byteIDs is -1 for a byte that has no token.
 	byteIDs [256]int32
-	merges  map[[2]int32]merge
+	// merges is indexed by rank, and lastMerge gives for each token the highest rank that makes
+	// it, or noMerge. A table of pairs would take several times as long to build at each start.
+	merges    []merge
+	lastMerge []int32
 	// wholeWords takes a word that is in the vocabulary as it is, whatever the merges say.
 	wholeWords bool
 	// characters is nil for a byte-level vocabulary.
 	characters *characters
 }
 
-type merge struct{ rank, id int32 }
+// merge joins the first leftBytes of a token to the rest of it. Earlier is the rank of
+// another merge that makes the same token, or noMerge.
+type merge struct{ leftBytes, earlier int32 }
+
+const noMerge = -1
 
 // byteRunes is GPT-2's alphabet: a visible Latin-1 byte stands for itself, and the
 // others take the characters from U+0100 on. runeBytes is its inverse.
@@ -79,8 +86,8 @@ func (m *merger) merge(b *bpe, word string) iter.Seq[symbol] {
 		top := m.queue.pop()
 		i := int32(uint32(top))
 		// An entry is stale if either symbol has changed since it was queued.
-		if pair, ok := m.pair(b, i); ok && pair.rank == int32(top>>32) {
-			m.join(i, pair.id)
+		if rank, id := m.pair(b, i); rank == int32(top>>32) {
+			m.join(i, id)
 			m.offer(b, m.symbols[i].prev)
 			m.offer(b, i)
 		}
@@ -134,18 +141,27 @@ func (m *merger) push(id int32, start, end int) {
 	m.symbols = append(m.symbols, symbol{id: id, start: int32(start), end: int32(end), prev: n - 1, next: n + 1})
 }
 
-// pair returns the merge of symbol i with the next, if there is one.
-func (m *merger) pair(b *bpe, i int32) (merge, bool) {
-	if i < 0 || int(m.symbols[i].next) == len(m.symbols) {
-		return merge{}, false
+// pair returns the rank at which symbol i merges with the next, or noMerge, and the token that they make.
+func (m *merger) pair(b *bpe, i int32) (rank, id int32) {
+	if i < 0 || m.symbols[i].id < 0 || int(m.symbols[i].next) == len(m.symbols) {
+		return noMerge, 0
 	}
-	pair, ok := b.merges[[2]int32{m.symbols[i].id, m.symbols[m.symbols[i].next].id}]
-	return pair, ok
+	left, right := b.tokens[m.symbols[i].id], b.tokens[m.symbols[m.symbols[i].next].id]
+	m.spelled = append(append(m.spelled[:0], left...), right...)
+	id, known := b.ids[string(m.spelled)]
+	if !known {
+		return noMerge, 0
+	}
+	rank = b.lastMerge[id]
+	for rank != noMerge && int(b.merges[rank].leftBytes) != len(left) {
+		rank = b.merges[rank].earlier
+	}
+	return rank, id
 }
 
 func (m *merger) offer(b *bpe, i int32) {
-	if pair, ok := m.pair(b, i); ok {
-		m.queue.push(uint64(pair.rank)<<32 | uint64(i))
+	if rank, _ := m.pair(b, i); rank != noMerge {
+		m.queue.push(uint64(rank)<<32 | uint64(i))
 	}
 }
 

@@ -185,7 +185,7 @@ func (f *tokenizerFile) buildBPE() (*bpe, error) {
 	if err := f.checkModel(); err != nil {
 		return nil, err
 	}
-	b := &bpe{ids: make(map[string]int32, len(f.vocab)), merges: make(map[[2]int32]merge, len(f.merges)), wholeWords: f.Model.IgnoreMerges}
+	b := &bpe{ids: make(map[string]int32, len(f.vocab)), wholeWords: f.Model.IgnoreMerges}
 	var highest int32
 	for _, entry := range f.vocab {
 		highest = max(highest, entry.id)
@@ -201,14 +201,23 @@ func (f *tokenizerFile) buildBPE() (*bpe, error) {
 	} else if err := f.setBytes(b); err != nil {
 		return nil, err
 	}
+	return b, f.setMerges(b)
+}
+
+func (f *tokenizerFile) setMerges(b *bpe) error {
+	b.merges, b.lastMerge = make([]merge, len(f.merges)), slices.Repeat([]int32{noMerge}, len(b.tokens))
+	var id int32
 	for rank, pair := range f.merges {
-		left, hasLeft := b.ids[pair[0]]
-		right, hasRight := b.ids[pair[1]]
-		id, hasBoth := b.ids[pair[0]+pair[1]]
-		if !hasLeft || !hasRight || !hasBoth {
-			return nil, damaged("tokenizer.json", fmt.Errorf("the merge %.40q is not in the vocabulary", pair))
+		// Most files number their tokens in the order of the merges, which saves looking them up.
+		id = min(id+1, int32(len(b.tokens)-1))
+		if made := pair[0] + pair[1]; b.tokens[id] != made {
+			var known bool
+			if id, known = b.ids[made]; !known {
+				return damaged("tokenizer.json", fmt.Errorf("the merge %.40q is not in the vocabulary", pair))
+			}
 		}
-		b.merges[[2]int32{left, right}] = merge{rank: int32(rank), id: id}
+		b.merges[rank] = merge{leftBytes: int32(len(pair[0])), earlier: b.lastMerge[id]}
+		b.lastMerge[id] = int32(rank)
 	}
-	return b, nil
+	return nil
 }
