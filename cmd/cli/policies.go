@@ -102,7 +102,7 @@ func cardText(c experiment.Card) string {
 
 func cardsMarkdown(cards []experiment.Card) string {
 	var b strings.Builder
-	b.WriteString("# Policy cards\n\nWritten by `kvlab policies --markdown`. B is the budget. The options that all policies share are in [Policies](policies.md).\n")
+	b.WriteString("# Policy cards\n\nTo choose a policy, or to see where kvlab departs from its paper. `kvlab policies lazy` prints one card, and `kvlab policies --markdown` writes this page. B is the budget. The options that all policies share are in [Policies](policies.md).\n")
 	for _, c := range cards {
 		fmt.Fprintf(&b, "\n## %s\n\n%s\n\n%s", c.Name, c.Idea, cardFacts(c, "- **%s:** %s\n"))
 		header := "\n| Option | Default | Meaning |\n|---|---|---|\n"
