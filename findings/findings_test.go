@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -53,9 +54,13 @@ func TestScoresAreOfTheShippedStudies(t *testing.T) {
 			t.Fatalf("%s has scores for %q, but %d tasks", name, tasks, len(spec.Tasks))
 		}
 		for i, task := range spec.Tasks {
-			if n := s.Task(tasks[i]).N(); task.Items > 0 && n != task.Items {
+			n := s.Task(tasks[i]).N()
+			if task.Items > 0 && (n > task.Items || n < task.Items && len(spec.Only) == 0) {
 				t.Errorf("%s has scores for %d of the %d items of %s", name, n, task.Items, tasks[i])
 			}
+		}
+		if splits := s.distinct("split"); len(spec.Only) > 0 && !slices.Equal(splits, spec.Only) {
+			t.Errorf("%s has scores for the splits %q, but runs %q", name, splits, spec.Only)
 		}
 		for _, p := range spec.Policies {
 			if len(s.where("arm", p.Label(), p.Name).rows) == 0 {
@@ -98,16 +103,17 @@ func TestFiguresAndVerdicts(t *testing.T) {
 		{thirty, `{{(.Score "full").AtMost 55}}`, string(holds)},
 		{thirty, `{{(.Score "full").AtMost 50}}`, string(cannotTell)},
 		{thirty, `{{(.Score "full").AtMost 20}}`, string(fails)},
+		{"item,label,prompt_tokens,tokens\n1,full,100,200\n2,full,100,600\n", `{{.Kept 200}}`, "40%"},
 		{paired, `{{with .Change "a"}}{{slice .String 0 7}}, {{.Items}}, {{.P}}{{end}}`, "−10.0, 2 / 12, 0.013"},
 		{paired, `{{(.Change "a").LosesAtMost 2}}`, string(fails)},
 		{paired, `{{(.Change "a").LosesAtMost 10}}`, string(cannotTell)},
 		{paired, `{{(.Change "a").LosesAtMost 20}}`, string(holds)},
-		{paired, `{{(.Leads "full" "a").Ahead}}`, string(holds)},
-		{paired, `{{(.Leads "full" "a" "a" "full").Ahead}}`, string(fails)},
+		{paired, `{{(.Leads "full" "a" "a" "full").AnyAhead}}`, string(holds)},
+		{paired, `{{(.Leads "a" "full").AnyAhead}}`, string(fails)},
+		{paired, `{{(.Leads "a" "full" "a" "a").AnyAhead}}`, string(cannotTell)},
 		{paired, `{{(index (.Leads "full" "a" "a" "a" "a" "a" "a" "a") 0).Ahead}}`, string(cannotTell)},
-		{ladder, `{{with .Picks}}{{.Name .Certified}} {{.Gap}} {{.GapWithin 5 10}}, {{.Nothing}}{{end}}`, "`a 60%` 10 holds, does not hold"},
-		{paired, `{{.Picks.Nothing}}`, string(holds)},
-		{table("full 1 111", "a 0.5 111"), `{{.Picks.Nothing}}`, string(cannotTell)},
+		{ladder, `{{with .Picks}}{{.Name .Certified}} {{.Name .Uncertified}}{{end}}`, "`a 60%` `a 50%`"},
+		{paired, `{{with .Picks}}{{.Name .Certified}}{{end}}`, "the full cache"},
 	} {
 		if got, err := page(c.text, c.scores); got != c.want || err != nil {
 			t.Errorf("%s gives %q, %v; want %q", c.text, got, err, c.want)

@@ -47,7 +47,6 @@ func render(source fs.FS) (map[string][]byte, error) {
 			files[path] = p.svg(alt)
 			return fmt.Sprintf("![%s](%s)", alt, path)
 		},
-		"all": all,
 	}).ParseFS(source, "page.md.tmpl")
 	if err != nil {
 		return nil, fmt.Errorf("%w; run make findings in the repository's root", err)

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"math"
 
 	"kvlab/engine/certify"
 	"kvlab/engine/study"
@@ -34,26 +33,6 @@ func (picks) Name(c certify.Choice) string {
 }
 
 func label(c certify.Choice) string { return fmt.Sprintf("%s %.4g%%", c.Arm, 100*c.Retention) }
-
-// Gap is how many more points of the cache the certified pick keeps.
-func (p picks) Gap() int {
-	return int(math.Round(100 * (p.Certified.Retention - p.Uncertified.Retention)))
-}
-
-// GapWithin has one calibration to go by, so it has no interval and always decides.
-func (p picks) GapWithin(low, high int) verdict {
-	return decide(p.Gap() >= low && p.Gap() <= high, true)
-}
-
-// Nothing holds if each ladder's mildest rung is shown harmful, which more items would not mend.
-func (p picks) Nothing() verdict {
-	harmful, seen := true, map[string]bool{}
-	for _, c := range p.Candidates {
-		harmful = harmful && (seen[c.Arm] || c.Verdict == certify.Harmful)
-		seen[c.Arm] = true
-	}
-	return decide(harmful, !p.Certified.IsFull())
-}
 
 // Mildest is the share of calibration items that the first rung harms.
 func (p picks) Mildest() share { return harmed(p.Candidates[0].Harms, p.Items) }

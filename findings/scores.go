@@ -108,6 +108,13 @@ func (s scores) Mean(arm, column string) (string, error) {
 	return fmt.Sprintf("%.0f", mean(values)), err
 }
 
+// Kept sets a number of entries against the mean length of a prompt and the full cache's reply.
+func (s scores) Kept(entries float64) (string, error) {
+	prompts, promptErr := s.column(certify.Baseline, "prompt_tokens")
+	replies, replyErr := s.column(certify.Baseline, "tokens")
+	return fmt.Sprintf("%.0f%%", 100*entries/(mean(prompts)+mean(replies))), cmp.Or(promptErr, replyErr)
+}
+
 // Bytes sets an arm's "mean" or "peak" bytes against the full cache's on the same item.
 func (s scores) Bytes(arm, kind string) (string, error) {
 	values, full, err := s.pair(arm, certify.Baseline, kind+"_bytes")

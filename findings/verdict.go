@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"kvlab/engine/study/report"
@@ -25,12 +24,6 @@ func decide(shown, refuted bool) verdict {
 		return fails
 	}
 	return cannotTell
-}
-
-// all is the verdict on a claim with several parts, each of which it needs.
-func all(parts ...verdict) verdict {
-	refuted := slices.Contains(parts, fails)
-	return decide(len(parts) > 0 && !refuted && !slices.Contains(parts, cannotTell), refuted)
 }
 
 // interval is a mean with its bounds. Its methods take limits in percent or points.
@@ -90,13 +83,14 @@ func (d difference) P() string {
 // family holds comparisons that were corrected together.
 type family []difference
 
-// Ahead holds if it does for each comparison.
-func (f family) Ahead() verdict {
-	parts := make([]verdict, len(f))
-	for i, d := range f {
-		parts[i] = d.Ahead()
+// AnyAhead holds if one comparison favours its arm, and fails if all favour the other.
+func (f family) AnyAhead() verdict {
+	shown, refuted := false, true
+	for _, d := range f {
+		shown = shown || d.Ahead() == holds
+		refuted = refuted && d.Ahead() == fails
 	}
-	return all(parts...)
+	return decide(shown, refuted)
 }
 
 // tenths prints a share in percent. It first rounds away the last bits, which differ between processors.

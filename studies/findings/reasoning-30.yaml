@@ -1,6 +1,6 @@
-# The first items of reasoning.yaml at 240 entries, about 30% of a prompt and its reply.
+# The first items of reasoning.yaml at 240 entries, about a third of a prompt and its reply.
 # The control protects 32 recent entries, as 64 do not fit beside the longest prompts.
-name: 30% of the cache while a model thinks
+name: A third of the cache while a model thinks
 model: HuggingFaceTB/SmolLM3-3B
 weights: q8
 tasks:

@@ -1,8 +1,8 @@
 # Does LazyEviction keep accuracy ahead of H2O, TOVA and RaaS, and does any score beat the control?
-# The budgets aim at equal mean bytes: 400 entries, about half of a prompt and its reply.
+# The budgets aim at equal mean bytes: 400 entries, somewhat over half of a prompt and its reply.
 # A policy that evicts every W steps holds W/2 entries over its budget on average, so it gets that many fewer.
 # The prefix opens the thinking, which the model otherwise skips on easy items after so short a system message.
-name: Half the cache while a model thinks
+name: Eviction while a model thinks
 model: HuggingFaceTB/SmolLM3-3B
 weights: q8
 tasks:
