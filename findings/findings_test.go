@@ -29,6 +29,10 @@ func TestPageIsUpToDate(t *testing.T) {
 	}
 }
 
+// itemsInSplits is the dry run's count of items, for each study that runs only some splits.
+// It depends on a data set that the tests do not have.
+var itemsInSplits = map[string]int{"reasoning": 100}
+
 // A study that changes its items or its policies must run again.
 func TestScoresAreOfTheShippedStudies(t *testing.T) {
 	paths, _ := filepath.Glob("scores/*.csv")
@@ -54,9 +58,12 @@ func TestScoresAreOfTheShippedStudies(t *testing.T) {
 			t.Fatalf("%s has scores for %q, but %d tasks", name, tasks, len(spec.Tasks))
 		}
 		for i, task := range spec.Tasks {
-			n := s.Task(tasks[i]).N()
-			if task.Items > 0 && (n > task.Items || n < task.Items && len(spec.Only) == 0) {
-				t.Errorf("%s has scores for %d of the %d items of %s", name, n, task.Items, tasks[i])
+			want := task.Items
+			if len(spec.Only) > 0 {
+				want = itemsInSplits[name]
+			}
+			if n := s.Task(tasks[i]).N(); task.Items > 0 && n != want {
+				t.Errorf("%s has scores for %d of the %d items of %s", name, n, want, tasks[i])
 			}
 		}
 		if splits := s.distinct("split"); len(spec.Only) > 0 && !slices.Equal(splits, spec.Only) {
