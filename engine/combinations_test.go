@@ -26,7 +26,7 @@ func drawPolicy(r *rand.Rand) string {
 		name, options = "mine", append(options, "score=ema + rank(attn_window) - key_cos,state={ema: 0.9*ema + attn}")
 	}
 	for _, choices := range [][]string{
-		{"when=prompt", "when=first-token", "when=step", "when=window,every=3", "when=chunk,chunk=21", "when=chunk,chunk=70"},
+		{"when=prompt", "when=question", "when=first-token", "when=step", "when=window,every=3", "when=chunk,chunk=21", "when=chunk,chunk=70"},
 		{"share=layer", "share=model", "allocation=pyramid", "allocation=adaptive,safeguard=0", "allocation=model", "allocation={weights: 1 + layer * head}"},
 		{"merge=true", "layers=1", "below=0.01"},
 		{"block=4", "block=7"}, {"cache=q8", "cache=q4", "cache=fp8", "cache=q8,narrow=start"}, {"sinks=3", "recent=2"}, {"pin={range: [7, 11]}", "pin={text: tide}"},

@@ -36,7 +36,7 @@ func TestFormulasRestateTheBuiltIns(t *testing.T) {
 func TestAScorerRunsUnderEverySchedule(t *testing.T) {
 	m := load(t, "llama", Options{})
 	for _, name := range policyNames() {
-		for _, when := range []string{"prompt", "first-token", "step", "window", "chunk"} {
+		for _, when := range []string{"prompt", "question", "first-token", "step", "window", "chunk"} {
 			if !evicts(name) {
 				continue
 			}
@@ -44,7 +44,7 @@ func TestAScorerRunsUnderEverySchedule(t *testing.T) {
 			if when == "window" {
 				spec.Policies[0], spec.Policies[1] = spec.Policies[0].With("every", 5), spec.Policies[1].With("every", 5)
 			}
-			early := name == "lazy" && when != "window" && when != "first-token" || keepsPrompt(name) && when == "prompt"
+			early := name == "lazy" && when != "window" && when != "first-token" || keepsPrompt(name) && (when == "prompt" || when == "question")
 			if _, err := m.Prepare(spec); experiment.IsInvalid(err) != early {
 				t.Fatalf("%s under %s: %v", name, when, err)
 			} else if early {
@@ -55,6 +55,22 @@ func TestAScorerRunsUnderEverySchedule(t *testing.T) {
 					t.Errorf("%s evicted %d, over budget: %v", lane.Label, lane.Evicted, lane.OverBudget)
 				}
 			}
+		}
+	}
+}
+
+func TestALaneThatWaitsForAHiddenQuestionRunsAsIfItWereSeen(t *testing.T) {
+	m, text := load(t, "llama", Options{}), strings.Repeat("The tide came in over the flats. ", 9)
+	for _, name := range []string{"snapkv", "h2o", "expected", "kvzip"} {
+		policies := []experiment.Policy{{Name: name}, experiment.Policy{Name: name}.With("when", "question")}
+		spec := experiment.Spec{MaxTokens: 8, IgnoreEOS: true, Cache: "f32", Budget: experiment.Budget{Percent: 40}}
+		hidden, seen := spec, spec
+		hidden.Context, hidden.Question, hidden.Policies = text, "And then?", policies
+		seen.Prompt, seen.Policies = text+"\n\nAnd then?", []experiment.Policy{policies[0].With("when", "prompt")}
+		lanes, want := mustRun(t, m, hidden).Lanes, mustRun(t, m, seen).Lanes[0]
+		sameRun(t, name, lanes[1], want)
+		if want.Evicted == 0 || lanes[0].KeptDigest == want.KeptDigest {
+			t.Errorf("%s evicted %d, and kept the same without the question: %v", name, want.Evicted, lanes[0].KeptDigest == want.KeptDigest)
 		}
 	}
 }

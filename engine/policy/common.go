@@ -8,7 +8,7 @@ import (
 
 type option = experiment.Option
 
-var schedules = []string{"prompt", "first-token", "step", "window", "chunk"}
+var schedules = []string{"prompt", "question", "first-token", "step", "window", "chunk"}
 
 // common is ordered so that a policy which scores nothing takes only the first few.
 var common = []option{
@@ -17,8 +17,8 @@ var common = []option{
 		Help: "Narrows this lane's cache once the prompt or context is read, or from the start with narrow. The default is the experiment's."},
 	{Name: "budget", Type: "budget", Help: "Entries for each KV head (128), a share (25%) or a size (8MiB). The default is the experiment's."},
 	{Name: "when", Type: "choice", Choices: schedules,
-		Help: "When to evict: once after the prompt, once after the first decoded token, after the prompt and each step, " +
-			"every few steps, or as step and also between chunks of the prompt."},
+		Help: "When to evict: once after the prompt, once after its hidden question too, once after the first decoded token, " +
+			"after the prompt and each step, every few steps, or as step and also between chunks of the prompt."},
 	{Name: "every", Type: "int", Default: "16", Min: 1, Help: "Steps between evictions, for when: window."},
 	{Name: "chunk", Type: "int", Default: "128", Min: 1, Help: "Prompt tokens between evictions, for when: chunk."},
 	{Name: "sinks", Type: "int", Default: "0", Help: "The first positions, which always stay."},

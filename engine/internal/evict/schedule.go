@@ -20,6 +20,8 @@ func (s *stage) fires(v *View) bool {
 	switch s.When {
 	case resolve.AfterPrompt:
 		return v.Event == Context || v.Event == Prompt
+	case resolve.AfterQuestion:
+		return v.Event == Question || v.Event == Prompt
 	case resolve.AfterFirstToken:
 		return v.Event == FirstToken
 	case resolve.EachWindow:

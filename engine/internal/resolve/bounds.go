@@ -110,7 +110,7 @@ func (p *Recipe) Widest(shape Shape) (entries int) {
 func (p *Recipe) rehearsals(shape Shape) (first, later int) {
 	for i, s := range p.Stages {
 		first = max(first, s.rehearsal)
-		onlyFirst := i == 0 && s.When == AfterPrompt && p.Truncate == 0 && p.Env.Prompt == shape.Prompt
+		onlyFirst := i == 0 && s.onlyInPrompt() && p.Truncate == 0 && p.Env.Prompt == shape.Prompt
 		if !onlyFirst {
 			later = max(later, s.rehearsal)
 		}
@@ -143,7 +143,10 @@ func (s *Stage) entries(shape Shape) (before, after int) {
 	if s.KeepPrompt {
 		budget = max(budget, shape.Prompt+s.reserved)
 	}
-	growth := map[string]int{AfterPrompt: shape.Reply, AfterFirstToken: shape.Reply, EachStep: 1, EachWindow: s.Every, EachChunk: s.Chunk}[s.When]
+	growth := map[string]int{EachStep: 1, EachWindow: s.Every, EachChunk: s.Chunk}[s.When]
+	if s.OneShot() {
+		growth = shape.Reply
+	}
 	after = budget + growth + shape.Late
 	switch {
 	case s.When == EachChunk && shape.Late == 0:
@@ -153,7 +156,7 @@ func (s *Stage) entries(shape Shape) (before, after int) {
 	case s.When == EachWindow && shape.Late > 0:
 		// Short replies can let several prompts in between two evictions.
 		return shape.Total, budget + min(growth, shape.Total)*(shape.Late+1)
-	case s.When == AfterPrompt && shape.Prompt > budget, s.When == EachStep && shape.Prompt > budget:
+	case s.onlyInPrompt() && shape.Prompt > budget, s.When == EachStep && shape.Prompt > budget:
 		return shape.Prompt, after
 	case s.OneShot() && shape.Prompt > budget:
 		return shape.Prompt + 1, after

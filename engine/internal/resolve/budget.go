@@ -95,7 +95,7 @@ func (p *Recipe) percentBase(chain []*draft) int {
 		switch when {
 		case AfterPrompt:
 			base = max(base, p.Env.Context)
-		case AfterFirstToken:
+		case AfterQuestion, AfterFirstToken:
 			base = max(base, p.Env.Prompt)
 		default:
 			base = p.Env.Total

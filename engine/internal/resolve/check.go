@@ -73,8 +73,8 @@ func (s *Stage) check() error {
 		return errors.New("its scorer needs LastActive or MaxGap but sets no Threshold")
 	case s.Needs&(policy.WindowAttention|policy.WindowLogits) != 0 && len(s.Window) == 0:
 		return errors.New("its scorer needs the newest queries but sets no Window")
-	case s.KeepPrompt && s.When == AfterPrompt:
-		return experiment.Invalidf("it keeps the whole prompt, so when: prompt would evict nothing; use when: step or window")
+	case s.KeepPrompt && s.onlyInPrompt():
+		return experiment.Invalidf("it keeps the whole prompt, so when: %s would evict nothing; use when: step or window", s.When)
 	case s.Needs&activity != 0 && beforeDecoding && !s.KeepPrompt:
 		return experiment.Invalidf("when: %s evicts from the prompt before any decode step has shown which entries are active; "+
 			"use when: window (with every: 1 for each step) or first-token", s.When)

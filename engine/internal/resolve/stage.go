@@ -10,6 +10,7 @@ import (
 // The values of the option when.
 const (
 	AfterPrompt     = "prompt"
+	AfterQuestion   = "question"
 	AfterFirstToken = "first-token"
 	EachStep        = "step"
 	EachWindow      = "window"
@@ -47,7 +48,10 @@ type Stage struct {
 }
 
 // OneShot reports whether the stage fires only once in a turn.
-func (s *Stage) OneShot() bool { return s.When == AfterPrompt || s.When == AfterFirstToken }
+func (s *Stage) OneShot() bool { return s.onlyInPrompt() || s.When == AfterFirstToken }
+
+// onlyInPrompt reports whether the stage never fires once a reply has begun.
+func (s *Stage) onlyInPrompt() bool { return s.When == AfterPrompt || s.When == AfterQuestion }
 
 // Fixed is the positions that the sinks and some pins hold, in whole blocks.
 func (s *Stage) Fixed(pins Spans) Spans {
@@ -179,6 +183,8 @@ func (s *Stage) longestText(env Env) int {
 	switch s.When {
 	case AfterPrompt:
 		return env.Context
+	case AfterQuestion:
+		return env.Prompt
 	case AfterFirstToken:
 		return env.Prompt + 1
 	}

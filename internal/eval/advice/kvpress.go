@@ -62,7 +62,7 @@ func (a arm) press(p press) (code string, notes []string) {
 		notes = append(notes, p.note)
 	}
 	when := a.option("when", p.when)
-	decodes := when != "prompt" && when != "first-token"
+	decodes := !slices.Contains([]string{"prompt", "question", "first-token"}, when)
 	var arguments []string
 	if !decodes || p.prefillOnly {
 		arguments = append(arguments, "compression_ratio="+a.ratio())
