@@ -164,6 +164,8 @@ func (r *runner) phase(ctx context.Context, name string, all units, arms []arm) 
 
 func (s *Study) job(e report.Engine, u unit, arms []arm) job {
 	j := job{Engine: e, Spec: u.spec}
+	// The analysis is saved with the baseline. Asking again would run a hidden full lane for nothing.
+	j.Spec.Recurrence = u.spec.Recurrence && slices.ContainsFunc(arms, func(a arm) bool { return a.role == report.RoleBaseline })
 	for _, a := range arms {
 		j.Lanes = append(j.Lanes, jobLane{Key: a.key(), Policy: a.lane(), Reseed: a.reseed})
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,6 +71,24 @@ func TestOnlyWhatIsNewIsComputed(t *testing.T) {
 	f.store = &memory{}
 	if atOnce := f.outputs(whole, f.run(whole, Options{Parallel: 1})); atOnce != pieced {
 		t.Errorf("in one go:\n%s\npiece by piece:\n%s", atOnce, pieced)
+	}
+}
+
+func TestANewArmDoesNotRepeatTheRecurrenceAnalysis(t *testing.T) {
+	f := newFixture(t)
+	f.items(2, "a")
+	const study = "recurrence: true\nbudgets: [50%]\npolicies: "
+	first := f.run(study+"[h2o]", Options{})
+	var jobs atomic.Int64
+	second := f.run(study+"[h2o, tova]", Options{Remote: func(ctx context.Context, _ string, data []byte) ([]byte, error) {
+		jobs.Add(1)
+		if strings.Contains(string(data), `"recurrence":true`) {
+			t.Errorf("the job of a new arm is %s", data)
+		}
+		return Work(ctx, f.model, data)
+	}})
+	if a, b := first.Tasks[0].Recurrence, second.Tasks[0].Recurrence; jobs.Load() != 2 || a == nil || !reflect.DeepEqual(a, b) {
+		t.Errorf("after %d jobs, the analysis went from %+v to %+v", jobs.Load(), a, b)
 	}
 }
 
