@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -125,6 +126,41 @@ func TestFiguresAndVerdicts(t *testing.T) {
 		if got, err := page(c.text, c.scores); got != c.want || err != nil {
 			t.Errorf("%s gives %q, %v; want %q", c.text, got, err, c.want)
 		}
+	}
+}
+
+// withKL gives each of three arms a KL of so many hundredths on every item, and the item's number in thousandths on top.
+func withKL(scores string, a, b, c int) string {
+	lines := strings.Split(strings.TrimSpace(scores), "\n")
+	text := lines[0] + ",kl\n"
+	for _, line := range lines[1:] {
+		cells := strings.Split(line, ",")
+		item, _ := strconv.Atoi(cells[0])
+		text += fmt.Sprintf("%s,%g\n", line, float64(10*map[string]int{"a": a, "b": b, "c": c}[cells[1]]+item)/1000)
+	}
+	return text
+}
+
+func TestKLAndRanks(t *testing.T) {
+	const ranked = `{{with .KLs.RanksLike .Losses}}{{.}} of {{.Arms}}: {{.Positive}}{{end}}`
+	nested := table("full 1 111", "a 0.5 110", "b 0.5 100", "c 0.5 000")
+	// Each arm loses another item, so the weights alone decide their order.
+	apart := table("full 1 1111", "a 0.5 0111", "b 0.5 1011", "c 0.5 1100")
+	for _, c := range []struct{ scores, text, want string }{
+		// The deviation is 1, and Student's quantile for 2 degrees of freedom is 4.303.
+		{withKL(nested, 1, 2, 3), `{{.KL "a"}}`, "11.0 (8.5 to 13.5)"},
+		{withKL(nested, 0, 2, 3), `{{.KL "a"}}`, "1.0 (0.0 to 3.5)"},
+		{withKL(nested, 1, 2, 3), ranked, "1.00 (1.00 to 1.00) of 3: holds"},
+		{withKL(nested, 3, 2, 1), ranked, "−1.00 (−1.00 to −1.00) of 3: does not hold"},
+		{withKL(nested, 2, 1, 3), ranked, "0.50 (0.50 to 0.50) of 3: holds"},
+		{withKL(apart, 1, 2, 3), ranked, "0.87 (−1.00 to 1.00) of 3: cannot tell at this size"},
+	} {
+		if got, err := page(c.text, c.scores); got != c.want || err != nil {
+			t.Errorf("%s gives %q, %v; want %q", c.text, got, err, c.want)
+		}
+	}
+	if _, err := (harms{"a": {}, "b": {}}).RanksLike(harms{"a": {}}.And(harms{"c": {}})); err == nil || !strings.Contains(err.Error(), `"b"`) {
+		t.Errorf("an arm with one measure gives %v", err)
 	}
 }
 

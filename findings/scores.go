@@ -90,6 +90,11 @@ func (s scores) Tasks() []string { return s.distinct("task") }
 // Arms lists the arms' labels in the study's order.
 func (s scores) Arms() []string { return s.distinct("label") }
 
+// Policies is Arms without the full cache.
+func (s scores) Policies() []string {
+	return slices.DeleteFunc(s.Arms(), func(arm string) bool { return arm == certify.Baseline })
+}
+
 // N counts the items.
 func (s scores) N() int { return len(s.distinct("item")) }
 
