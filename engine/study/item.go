@@ -76,10 +76,11 @@ func (s *Study) read(note func(string)) iter.Seq2[*item, error] {
 					yield(nil, err)
 					return
 				}
-				it.Input.Reply = cmp.Or(it.Input.Reply, s.spec.Reply)
+				id := t.Name + "/" + it.ID
+				it.Input.Reply = cmp.Or(it.Input.Reply, s.replies[id], s.spec.Reply)
 				input := it.Input
 				input.MaxTokens, input.Stop = 0, nil
-				if !yield(&item{Item: it, source: t, id: t.Name + "/" + it.ID, fingerprint: hash64(input), wording: wordingOf(it)}, nil) {
+				if !yield(&item{Item: it, source: t, id: id, fingerprint: hash64(input), wording: wordingOf(it)}, nil) {
 					return
 				}
 			}

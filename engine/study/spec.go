@@ -76,6 +76,8 @@ type Spec struct {
 	Date           string         `json:"date,omitempty"`
 	// Reply is fed to every arm after each item, which is then scored by its loss on that text.
 	Reply string `json:"reply,omitempty"`
+	// Replies names an earlier study's outputs.jsonl. Each item is fed the full cache's reply in it, as it would be Reply.
+	Replies string `json:"replies,omitempty"`
 
 	Split *Split `json:"split"`
 	// Only names the splits to run. None means all.
@@ -196,6 +198,9 @@ func (s Spec) validateWords() error {
 	for _, split := range s.Only {
 		err = cmp.Or(err, oneOf("split", split, splitTuning, splitCalibration, splitTest))
 	}
+	if s.Reply != "" && s.Replies != "" {
+		return experiment.Invalidf("reply and replies both give the text to feed; remove one of them")
+	}
 	if s.Noise == noiseSeed && s.Temperature == 0 {
 		return experiment.Invalidf("noise is seed, but at temperature 0 every seed gives the same reply; use noise: q8")
 	}
@@ -230,6 +235,9 @@ func (s Spec) validateNumbers() error {
 // Files lists the files that the study reads, as it names them.
 func (s Spec) Files() []string {
 	files := s.taskFiles()
+	if s.Replies != "" {
+		files = append(files, s.Replies)
+	}
 	for _, p := range s.Policies {
 		if path, ok := p.Options["certificate"].(string); ok {
 			files = append(files, path)

@@ -50,6 +50,8 @@ type Study struct {
 	pairs  [][2]int
 	tasks  []*source
 	trials *trials
+	// replies has the texts of Spec.Replies, by item.
+	replies map[string]string
 	// total, counts and varying are of the items that run, and trialCounts of their trials.
 	total               int
 	counts, trialCounts report.Counts
@@ -86,11 +88,17 @@ func Open(ctx context.Context, spec Spec, env Env) (*Study, error) {
 	}
 	spec.Name = cmp.Or(spec.Name, "A study of "+strings.Join(names, ", "))
 	s.spec = spec
+	if spec.Replies != "" {
+		var err error
+		if s.replies, err = env.readReplies(spec.Replies); err != nil {
+			return nil, err
+		}
+	}
 	files, err := s.survey(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.applyCertificates(); err != nil {
+	if err := cmp.Or(s.checkReplies(), s.applyCertificates()); err != nil {
 		return nil, err
 	}
 	s.id = digest(s.spec, files)[:16]
@@ -133,10 +141,12 @@ func (s *Study) survey(ctx context.Context) ([]byte, error) {
 		}
 		s.trials.add(it, s.spec)
 		t := it.source
-		t.scorers = addOnce(t.scorers, it.scorerName())
-		t.kinds = addOnce(t.kinds, it.kind())
-		s.judged = s.judged || it.external()
-		if t.File != "" {
+		if !s.lacksReply(it) {
+			t.scorers = addOnce(t.scorers, it.scorerName())
+			t.kinds = addOnce(t.kinds, it.kind())
+			s.judged = s.judged || it.external()
+		}
+		if t.File != "" || s.replies[it.id] != "" {
 			files.Write([]byte(it.id + it.Digest() + it.Group))
 		}
 		seen = append(seen, surveyed{it.wording, t, it.Input.MaxTokens, s.spec.experiment(it.Input).Stop})
@@ -207,15 +217,18 @@ func (e Env) count(text string) int {
 	return len(e.Tokenizer.Encode(text))
 }
 
-func (e Env) readFile(path string) ([]byte, error) {
+func (e Env) open(path string) (*os.File, error) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(e.Dir, path)
 	}
-	open := os.Open
 	if e.Open != nil {
-		open = e.Open
+		return e.Open(path)
 	}
-	file, err := open(path)
+	return os.Open(path)
+}
+
+func (e Env) readFile(path string) ([]byte, error) {
+	file, err := e.open(path)
 	if err != nil {
 		return nil, err
 	}
