@@ -1,5 +1,4 @@
 # The search for the two constants of peak, on the openings of three tuning replies.
-# Run it with kvlab tune.
 model: HuggingFaceTB/SmolLM3-3B
 weights: q8
 tasks:
