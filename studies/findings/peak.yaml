@@ -1,4 +1,4 @@
-# The one test of a policy of our own, on the items of reasoning-30.yaml. Its design saw only
+# The one test of a policy of our own, on the items of reasoning.yaml. Its design saw only
 # the tuning items, on which h2o had the least KL of the published policies.
 # Fixed beforehand: it ships if it is ahead of h2o-q8, which has the same cache type and
 # pages, by a paired test of the scores at 0.05. The other comparisons are its aim: the
@@ -7,7 +7,7 @@ name: A policy of our own, while a model thinks
 model: HuggingFaceTB/SmolLM3-3B
 weights: q8
 tasks:
-  - {kind: gsm8k, items: 56, max_tokens: 1024, template: {system: "Think briefly. /think", prefix: "<think>\nOkay,"}}
+  - {kind: gsm8k, items: 107, max_tokens: 1024, template: {system: "Think briefly. /think", prefix: "<think>\nOkay,"}}
 thinking_budget: 640
 policies:
   - name: peak
@@ -22,13 +22,11 @@ policies:
     budget: 160
   - {name: h2o, cache: q8, budget: 175, label: h2o-q8}
   - {name: full, cache: q4, label: q4}
-  - {name: h2o, budgets: [400, 240]}
+  - {name: h2o, budget: 400}
 compare:
   - [peak 160, h2o-q8 175]
   - [peak 160, h2o 400]
-  - [peak 160, h2o 240]
   - [peak 160, q4]
-recurrence: true
 split: {tuning: 0.1, test: 0.9}
 only: [test]
 latency_items: 0
