@@ -95,7 +95,7 @@ func checkBudget(t *rapid.T, got outcome, name string, prompt, protected int) {
 	before := prompt - 1
 	for step, s := range got.steps {
 		entries, grown := s.Lanes[1].Entries, (before+1)*count
-		every := map[string]int{"lazy": lane.Budget / 4, "rkv": 8, "triattention": 8}[name]
+		every := map[string]int{"lazy": lane.Budget / 4, "rkv": 8, "triattention": 8, "peak": 16}[name]
 		fires := map[string]bool{"prompt": step == 0, "first-token": step == 1, "step": true, "window": step > 0 && step%max(every, 1) == 0}[lane.When]
 		want := grown
 		switch {

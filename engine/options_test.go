@@ -236,7 +236,7 @@ func TestFormulasReadTheLaterSignals(t *testing.T) {
 func TestAUsersFormulaOrStateShadowsALaterName(t *testing.T) {
 	m := load(t, "llama", Options{})
 	pairs := map[string]string{"h2o+quest:score=-key_norm,quest.budget=20": "h2o+mine:score=-key_norm,mine.budget=20", "kvzip+tova:kvzip.score=age,share=head": "mine+tova:mine.score=age,share=head"}
-	for _, name := range []string{"expected", "kvzip", "triattention", "quest"} {
+	for _, name := range []string{"expected", "kvzip", "triattention", "quest", "peak"} {
 		pairs[name+":score=-key_norm"] = "mine:score=-key_norm"
 	}
 	for _, name := range []string{"token", "digit", "punctuation", "newline", "logprob", "entropy", "value_cos", "logit", "mean_logit"} {

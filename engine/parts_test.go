@@ -23,7 +23,9 @@ func TestFormulasRestateTheBuiltIns(t *testing.T) {
 			"score=max_gap > 0 ? 2*sigmoid(-1 - idle/(max_gap + 1e-5)) + 2*sigmoid(1 - max_gap) : 0",
 		"snapkv:window=8,pool=1": "mine:score=attn_window,window=8,when=prompt",
 		"knorm+h2o:h2o.recent=5": "KNorm + Mine:score=attn_sum,mine={recent: 5}",
-		"tova:share=head":        "mine:score=last,state={last: attn + 0*last}",
+		"peak": "peak:when=window,allocation=model,sinks=1,recent=8,state={peak: 'max(0.995 * peak, age > 8 ? attn : 0)'}," +
+			"score=peak * value_norm / mean(value_norm) * (1 - key_cos) ^ 2",
+		"tova:share=head": "mine:score=last,state={last: attn + 0*last}",
 	} {
 		lanes := mustRun(t, m, exact(t, 110, 40, 40, builtIn, formula)).Lanes
 		sameRun(t, formula, lanes[1], lanes[0])

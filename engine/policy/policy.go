@@ -79,14 +79,14 @@ var registry = struct {
 }{all: []Definition{
 	full, random, streaming, h2o, tova, snapkv, deferkv, lazy, raas, pyramid, ada,
 	scissorhands, keyformer, rkv, knorm, keydiff, kmeans, onward,
-	expected, kvzip, triattention, quest, truncate, oracle, formulaPolicy,
+	expected, kvzip, triattention, quest, peak, truncate, oracle, formulaPolicy,
 }}
 
 var validName = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
 
 // Register adds a policy for the whole process. It panics if the definition is
 // incomplete or its name is taken. It may take the place of expected, kvzip,
-// triattention or quest.
+// triattention, quest or peak.
 //
 // Stored runs are reused when their specs are equal, and a Card counts as part of
 // the spec, but code does not: after changing a scorer, change its Card too.

@@ -169,7 +169,7 @@ func TestARegisteredPolicyShadowsLaterNames(t *testing.T) {
 	}
 	var seen policy.Settings
 	own := []experiment.Option{{Name: "layers", Type: "int"}, {Name: "below", Type: "float", Default: "2"}, {Name: "merge", Type: "bool"}}
-	for _, name := range []string{"expected", "kvzip", "triattention", "quest"} {
+	for _, name := range []string{"expected", "kvzip", "triattention", "quest", "peak"} {
 		policy.Register(policy.Definition{
 			Card: experiment.Card{Name: name, When: "step", Options: own},
 			New: func(s policy.Settings) (policy.Scorer, error) {
