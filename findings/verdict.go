@@ -54,8 +54,11 @@ type difference struct {
 	test         report.Difference
 }
 
+// Point leaves out the interval.
+func (d difference) Point() string { return signed(d.test.Mean.Mean) }
+
 func (d difference) String() string {
-	return fmt.Sprintf("%s (%s to %s)", signed(d.test.Mean.Mean), signed(d.test.Low), signed(d.test.High))
+	return fmt.Sprintf("%s (%s to %s)", d.Point(), signed(d.test.Low), signed(d.test.High))
 }
 
 // LosesAtMost holds if the arm is shown to be no more than so many points behind.
