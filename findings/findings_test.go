@@ -32,7 +32,7 @@ func TestPageIsUpToDate(t *testing.T) {
 
 // itemsInSplits is the dry run's count of items, for each study that runs only some splits.
 // It depends on a data set that the tests do not have.
-var itemsInSplits = map[string]int{"peak": 100, "peak-parts": 100, "reasoning": 100, "reasoning-30": 50, "screen": 10, "screen-16": 10, "screen-30": 10}
+var itemsInSplits = map[string]int{"peak": 100, "peak-longer": 100, "peak-parts": 100, "reasoning": 100, "reasoning-30": 50, "screen": 10, "screen-16": 10, "screen-30": 10}
 
 // A study that changes its items or its policies must run again.
 func TestScoresAreOfTheShippedStudies(t *testing.T) {
