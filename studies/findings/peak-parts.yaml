@@ -7,16 +7,7 @@ tasks:
   - {kind: gsm8k, items: 107, max_tokens: 1024, template: {system: "Think briefly. /think", prefix: "<think>\nOkay,"}}
 thinking_budget: 640
 policies:
-  - name: peak
-    label: peak
-    score: peak * value_norm / mean(value_norm) * (1 - key_cos) ^ 2
-    state: {peak: "max(0.995 * peak, age > 8 ? attn : 0)"}
-    allocation: model
-    when: window
-    sinks: 1
-    recent: 32
-    cache: q8
-    budget: 160
+  - {name: peak, cache: q8, budget: 160, label: peak}
   - {name: h2o, label: h2o-like, allocation: model, when: window, sinks: 1, recent: 32, cache: q8, budget: 160}
 compare:
   - [peak 160, h2o-like 160]
